@@ -1,0 +1,1 @@
+"""Stage two: captioning models, their training, decoding and scoring."""

@@ -1,0 +1,1 @@
+"""Stage one: images to multi-view region features."""

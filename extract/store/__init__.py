@@ -1,0 +1,1 @@
+"""The feature store, and the few foundations that both stages share."""

@@ -1,0 +1,20 @@
+"""How many cores this process may really use."""
+
+import math
+import os
+from pathlib import Path
+
+
+def usable_cores() -> int:
+    """The cores that affinity and a container's CPU limit allow; `os.cpu_count` ignores both."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    root = Path("/sys/fs/cgroup")
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((root / n).read_text() for n in names).split())
+        except (OSError, ValueError):  # no such cgroup version, or a quota of "max"
+            continue
+        if quota > 0:
+            return max(1, min(cores, math.ceil(quota / period)))
+    return cores

@@ -1,0 +1,111 @@
+"""What the store holds for one image in one view.
+
+Shapes: R regions, W feature width. Boxes are x1, y1, x2, y2 in pixels of the upright original.
+"""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+HASH_BYTES = 16
+
+
+class FeatureRangeError(ValueError):
+    """Features that fp16 cannot hold."""
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """An image's regions in one view. Every per-region field has the same length."""
+
+    features: np.ndarray
+    """[R, W]; float16 once stored."""
+    boxes: np.ndarray | None = None
+    """[R, 4] float32. Only imported features can lack them."""
+    scores: np.ndarray | None = None
+    """[R] float32, a detector's confidence."""
+    labels: np.ndarray | None = None
+    """[R] int32, indices into the view's `class_names`."""
+    attributes: np.ndarray | None = None
+    """[R] int32, indices into the view's `attribute_names`."""
+    attribute_scores: np.ndarray | None = None
+    """[R] float32."""
+    summary: np.ndarray | None = None
+    """[W], the view's vector for the whole image, such as a ViT's class token."""
+    grid: tuple[int, int] | None = None
+    """Height and width in cells, where the regions are a grid in row-major order."""
+    pixels: np.ndarray | None = None
+    """[height, width, 3] uint8."""
+
+    def __post_init__(self) -> None:
+        if self.features.ndim != 2 or 0 in self.features.shape:
+            raise ValueError(f"features must be [regions, width], not {self.features.shape}")
+        count, width = self.features.shape
+        shapes = dict.fromkeys(("scores", "labels", "attributes", "attribute_scores"), (count,))
+        for name, shape in {**shapes, "boxes": (count, 4), "summary": (width,)}.items():
+            array = getattr(self, name)
+            if array is not None and array.shape != shape:
+                raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+        if self.grid is not None and self.grid[0] * self.grid[1] != count:
+            raise ValueError(f"a grid of {self.grid} cannot have {count} regions")
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def rounded(self) -> "Regions":
+        """These regions in the types that the store keeps. Raises `FeatureRangeError`."""
+        arrays = {}
+        for name, dtype in ARRAY_TYPES.items():
+            if (array := getattr(self, name)) is None:
+                continue
+            with np.errstate(over="ignore"):
+                arrays[name] = np.ascontiguousarray(array, dtype=dtype)
+            if dtype.kind == "f" and not np.isfinite(arrays[name]).all():
+                if not np.isfinite(array).all():
+                    raise FeatureRangeError(f"its {name} hold NaN or infinity")
+                raise FeatureRangeError(
+                    f"its {name} reach {np.abs(array).max():.3g}, which overflows {dtype.name}"
+                )
+        return replace(self, **arrays)  # type: ignore[arg-type]
+
+
+ARRAY_TYPES: dict[str, np.dtype] = {
+    "features": np.dtype("<f2"),
+    "boxes": np.dtype("<f4"),
+    "scores": np.dtype("<f4"),
+    "labels": np.dtype("<i4"),
+    "attributes": np.dtype("<i4"),
+    "attribute_scores": np.dtype("<f4"),
+    "summary": np.dtype("<f2"),
+    "pixels": np.dtype("u1"),
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """The file that a record was made from. All fields are empty for imported features."""
+
+    size: int = 0
+    mtime_ns: int = 0
+    digest: str = ""
+    """`content_hash` of the file."""
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    key: str
+    regions: Regions
+    image_size: tuple[int, int] | None = None
+    """Height and width of the upright original. Only imported features can lack it."""
+    source: Source = Source()
+
+
+def content_hash(content: bytes) -> str:
+    """The first 128 bits of the SHA-256, in hexadecimal."""
+    return hashlib.sha256(content).hexdigest()[: 2 * HASH_BYTES]
+
+
+def boxes_hash(boxes: np.ndarray | None) -> str:
+    """The hash by which aligned views show that they pooled the same boxes."""
+    return "" if boxes is None else content_hash(np.asarray(boxes, dtype="<f4").tobytes())

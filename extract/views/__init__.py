@@ -1,0 +1,1 @@
+"""Views: the models that turn an image into regions."""

@@ -1,0 +1,113 @@
+"""What every view offers. To add one, write a module with `load(request)` and register it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from extract.resize import ImageSize, Resize
+from extract.store.errors import InputError
+from extract.store.record import Regions
+from extract.weights import WeightsFile, WeightsSearch
+
+SCORE_THRESHOLD = 0.2
+
+
+@dataclass(frozen=True)
+class BoxRule:
+    """Which of a detector's regions are kept."""
+
+    min_boxes: int = 10
+    max_boxes: int = 100
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.min_boxes <= self.max_boxes:
+            raise InputError(
+                f"--min-boxes ({self.min_boxes}) must be at least 1 and at most --max-boxes "
+                f"({self.max_boxes})."
+            )
+
+    def keep(self, scores: torch.Tensor) -> torch.Tensor:
+        """The indices of the regions to keep, best first."""
+        confident = int((scores > SCORE_THRESHOLD).sum())
+        count = min(max(confident, self.min_boxes), self.max_boxes)
+        return scores.argsort(descending=True, stable=True)[:count]
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "rule": "detected",
+            "threshold": SCORE_THRESHOLD,
+            "min_boxes": self.min_boxes,
+            "max_boxes": self.max_boxes,
+        }
+
+
+@dataclass(frozen=True)
+class ViewRequest:
+    """All that a view's `load` is told, whether by the user's flags or by a stored recipe."""
+
+    name: str
+    weights: WeightsSearch
+    device: torch.device
+    image_size: ImageSize | None = None
+    """None asks for the view's default."""
+    box_rule: BoxRule = BoxRule()
+    grid_size: int | None = None
+    """Cells along each side of a backbone's grid. None asks for the view's default."""
+    architecture: dict[str, Any] | None = None
+    """`View.architecture` from a recipe. With it, `load` must need no config file."""
+
+    @property
+    def argument(self) -> str:
+        """What follows the colon in a name such as `timm:vgg16`."""
+        return self.name.partition(":")[2]
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """An image as one view sees it."""
+
+    pixels: np.ndarray
+    """[height, width, 3] RGB from 0 to 255, as the view's `resize` made it."""
+    height: int
+    """Of the upright original, like `width`."""
+    width: int
+
+    @property
+    def box_scale(self) -> np.ndarray:
+        """What turns a box in the original's pixels into one in `pixels`."""
+        rows, columns = self.pixels.shape[:2]
+        return np.array([columns / self.width, rows / self.height] * 2, dtype=np.float32)
+
+
+class View(ABC):
+    """A loaded model in evaluation mode, on the request's device.
+
+    `find` and `pool` are called under `torch.inference_mode` and any autocast, with at most
+    `batch_size` pictures whose `pixels` have one shape, so no view pads. Boxes go in and come
+    out in the original's pixels. Features come out as float32.
+    """
+
+    resize: Resize
+    weights: WeightsFile
+    width: int
+    architecture: dict[str, Any]
+    """The recipe's JSON for all else that shapes the features, such as the input's mean."""
+    region_rule: dict[str, Any]
+    """The recipe's JSON for how `find` chooses regions."""
+    rank: int = 0
+    """The highest rank is the default primary: 0 for a backbone, more for a better detector."""
+    batch_size: int = 16
+    class_names: Sequence[str] = ()
+    attribute_names: Sequence[str] = ()
+
+    @abstractmethod
+    def find(self, pictures: Sequence[Picture]) -> list[Regions]:
+        """Each picture's own regions: at least one, best first."""
+
+    @abstractmethod
+    def pool(self, pictures: Sequence[Picture], boxes: Sequence[np.ndarray]) -> list[Regions]:
+        """Features for the given boxes, which are all kept, unchanged and in their order."""

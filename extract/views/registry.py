@@ -1,0 +1,65 @@
+"""Every view's name, and the module whose `load(request)` builds it."""
+
+import difflib
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING
+
+from extract.store.errors import InputError
+
+if TYPE_CHECKING:
+    from extract.views.base import View, ViewRequest
+
+DEFAULT_VIEWS = ("detr-r50", "dinov2-s")
+
+# A name that ends with a colon takes an argument.
+_HUB_VIEWS = {
+    "detr-r50": "hub_detector",
+    "dinov2-s": "hub_backbone",
+    "r50": "timm_backbone",
+    "r18": "timm_backbone",
+    "timm:": "timm_backbone",
+    "hf:": "hub",
+}
+_DETECTRON2_VIEWS = {
+    "r101": "bottom_up",
+    "r152": "bottom_up",
+    "x101": "grid_feats",
+    "r101-coco": "zoo",
+    "x101-coco": "zoo",
+    "d2:": "zoo",
+    "run:": "trained",
+}
+
+
+def require_detectron2(purpose: str) -> None:
+    if importlib.util.find_spec("detectron2") is None:
+        raise InputError(
+            f"{purpose} needs detectron2, which pip cannot install. Get the full install: with "
+            "micromamba, mamba or conda on the PATH, run `make env` in a clone of the project, or "
+            "run `conda install -c conda-forge detectron2`. These views work without it: "
+            f"{_listed(_HUB_VIEWS)}."
+        )
+
+
+def view_module(name: str) -> str:
+    """The module that builds a view. Raises `InputError` unless the view can be built here."""
+    prefix, colon, argument = name.partition(":")
+    entry = prefix + colon
+    views = _HUB_VIEWS | _DETECTRON2_VIEWS
+    if entry not in views or (colon and not argument):
+        close = difflib.get_close_matches(name, [view for view in views if ":" not in view], 1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise InputError(f"There is no view {name!r}.{hint} The views are {_listed(views)}.")
+    if entry in _DETECTRON2_VIEWS:
+        require_detectron2(f"The view {name}")
+    return f"extract.views.{views[entry]}"
+
+
+def load_view(request: "ViewRequest") -> "View":
+    return importlib.import_module(view_module(request.name)).load(request)
+
+
+def _listed(views: dict[str, str]) -> str:
+    arguments = {"d2:": "d2:CONFIG", "run:": "run:DIR", "timm:": "timm:NAME", "hf:": "hf:NAME"}
+    return ", ".join(arguments.get(name, name) for name in views)

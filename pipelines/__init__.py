@@ -1,0 +1,1 @@
+"""The commands, and the jobs that join the two stages."""

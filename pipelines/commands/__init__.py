@@ -1,0 +1,1 @@
+"""One module per command. Each imports torch late, so that `--help` is instant."""

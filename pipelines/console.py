@@ -1,0 +1,90 @@
+"""What the user sees on stderr: log lines, and progress with a rate and the time left."""
+
+import io
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from extract.store import progress
+
+log = logging.getLogger(__name__)
+
+PLAIN_INTERVAL_SECONDS = 10.0
+
+
+class _Handler(logging.Handler):
+    """Writes to whatever stderr is now, so that lines appear above a live progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def set_up() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    for package in ("extract", "caption", "pipelines"):
+        logger = logging.getLogger(package)
+        logger.handlers = [_Handler()]
+        logger.setLevel(logging.INFO)
+    progress.set_display(_bar if sys.stderr.isatty() else _plain_lines)
+
+
+class _Meter:
+    def __init__(self, total: int | None, unit: str) -> None:
+        self.total, self.unit, self.done, self.start = total, unit, 0, time.monotonic()
+
+    def __str__(self) -> str:
+        rate = self.done / max(time.monotonic() - self.start, 1e-9)
+        scale, unit = (1e6, "MB") if self.unit == "bytes" else (1, self.unit)
+        of_total = "" if self.total is None else f"/{self.total / scale:,.0f}"
+        text = f"{self.done / scale:,.0f}{of_total} {unit}, {rate / scale:.{2 - (rate > 1)}f}/s"
+        if self.total is not None and rate > 0:
+            text += f", {timedelta(seconds=round(max(self.total - self.done, 0) / rate))} left"
+        return text
+
+
+@contextmanager
+def _plain_lines(title: str, total: int | None, unit: str) -> Iterator[progress.Advance]:
+    meter = _Meter(total, unit)
+    due, shown = meter.start + PLAIN_INTERVAL_SECONDS, 0
+
+    def advance(count: int) -> None:
+        nonlocal due, shown
+        meter.done += count
+        if (now := time.monotonic()) >= due:
+            # A long job reports less and less often, down to once a minute.
+            due = now + min(60.0, max(PLAIN_INTERVAL_SECONDS, (now - meter.start) / 5))
+            shown = meter.done
+            log.info("%s: %s", title, meter)
+
+    yield advance
+    if meter.done > shown and (shown or time.monotonic() - meter.start > 1):
+        log.info("%s: %s", title, meter)
+
+
+@contextmanager
+def _bar(title: str, total: int | None, unit: str) -> Iterator[progress.Advance]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    meter = _Meter(total, unit)
+    columns = TextColumn("{task.description}", markup=False), BarColumn()
+    with Progress(
+        *columns,
+        TextColumn("{task.fields[meter]}"),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+    ) as bar:
+        task = bar.add_task(title, total=total, meter=meter)
+
+        def advance(count: int) -> None:
+            meter.done += count
+            bar.advance(task, count)
+
+        yield advance
