@@ -1,0 +1,153 @@
+"""Reading checkpoints without running their code, and loading all of a model or none of it."""
+
+import codecs
+import pickle
+import re
+import warnings
+from collections import OrderedDict
+from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import nn
+
+from extract.download import is_web_page
+from extract.store.errors import InputError
+
+_ZIP_MAGIC = b"PK\x03\x04"
+_LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+_WRAPPERS = ("model", "state_dict", "blobs")
+
+
+def read_checkpoint(path: Path) -> dict[str, torch.Tensor]:
+    """A model's tensors, on the CPU, from a safetensors, PyTorch or detectron2 `.pkl` file.
+
+    The format is told by content. Training state beside the model is left out.
+    """
+    try:
+        with path.open("rb") as file:
+            head = file.read(1024)
+    except OSError as error:
+        raise InputError(f"Cannot read the weights {path}: {error.strerror}.") from error
+    if is_web_page(head):
+        raise InputError(f"{path} is a web page, not a checkpoint.")
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not a checkpoint. Run `git lfs pull`.")
+    try:
+        return _model_tensors(_parse(path, head), path)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # the parsers raise nearly every type on damaged input
+        if code := re.search(r"GLOBAL (\w+(?:\.\w+)*) (?:was not|whose)", str(error)):
+            raise _refusal(path, code[1]) from error
+        raise InputError(
+            f"{path} is cut short, damaged or not a checkpoint ({path.stat().st_size:,} bytes)."
+        ) from error
+
+
+def load_strictly(
+    module: nn.Module,
+    tensors: Mapping[str, torch.Tensor],
+    *,
+    path: Path,
+    view: str,
+    ignore: Collection[str] = (),
+) -> None:
+    """Fill `module`, or raise `InputError` if a tensor is missing, unexpected or misshapen.
+
+    Names that match a shell pattern in `ignore`, and batch norms' step counters, may be absent
+    from either side. A module built on the meta device adopts the tensors with no copy.
+    """
+    wanted = module.state_dict()
+    optional = (*ignore, "*num_batches_tracked")
+
+    def required(names: Collection[str]) -> list[str]:
+        return sorted(n for n in names if not any(fnmatchcase(n, glob) for glob in optional))
+
+    common = [name for name in wanted if name in tensors]
+    faults = {
+        "missing": required(wanted.keys() - tensors.keys()),
+        "unexpected": required(tensors.keys() - wanted.keys()),
+        "of the wrong shape": [
+            f"{name} is {list(tensors[name].shape)}, not {list(wanted[name].shape)}"
+            for name in common
+            if tensors[name].shape != wanted[name].shape
+        ],
+    }
+    if found := [
+        f"{len(names)} {fault} ({'; '.join(names[:3])}{'; …' if len(names) > 3 else ''})"
+        for fault, names in faults.items()
+        if names
+    ]:
+        raise InputError(
+            f"{path} does not hold the tensors of {view}: {', '.join(found)}. "
+            f"Pass the right file as --weights {view}=PATH."
+        )
+    module.load_state_dict(
+        {name: tensors[name].to(wanted[name].dtype) for name in common},
+        strict=False,  # checked above, with the exceptions that `ignore` allows
+        assign=any(tensor.is_meta for tensor in wanted.values()),
+    )
+
+
+def _parse(path: Path, head: bytes) -> Any:
+    if head[4:9] == b"\0\0\0\0{":  # the high bytes of the header's length, then its JSON
+        return safetensors.torch.load_file(path)
+    with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        if not head.startswith(_ZIP_MAGIC) and _LEGACY_MAGIC not in head[:32]:
+            return _ArrayUnpickler(file, encoding="latin1").load()
+        allowed: list[Any] = [(value, name) for name, value in _numpy_globals().items()]
+        allowed += {type(np.dtype(code)) for code in "?bhilqBHILQefdU"}
+        with torch.serialization.safe_globals(allowed):
+            return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _numpy_globals() -> dict[str, Any]:
+    """What pickled arrays and scalars call, under the names of NumPy 1 and of NumPy 2."""
+    builders = {
+        "multiarray._reconstruct": np.zeros(1).__reduce__()[0],
+        "multiarray.scalar": np.float32(0).__reduce__()[0],
+        "numeric._frombuffer": np.zeros(1).__reduce_ex__(5)[0],
+    }
+    return {"numpy.ndarray": np.ndarray, "numpy.dtype": np.dtype} | {
+        f"numpy.{core}.{name}": builder
+        for name, builder in builders.items()
+        for core in ("core", "_core")
+    }
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    """Builds plain containers and NumPy arrays, and nothing else."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        allowed = {"collections.OrderedDict": OrderedDict, "_codecs.encode": codecs.encode}
+        try:
+            return (allowed | _numpy_globals())[f"{module}.{name}"]
+        except KeyError:  # worded as torch words it, so that one pattern finds both
+            raise pickle.UnpicklingError(f"GLOBAL {module}.{name} was not allowed") from None
+
+
+def _refusal(path: Path, code: str) -> InputError:
+    return InputError(
+        f"{path} was not loaded, because it would run code ({code}). If you trust the file, load "
+        "it yourself and save only its tensors: torch.save(model.state_dict(), PATH)."
+    )
+
+
+def _model_tensors(content: Any, path: Path) -> dict[str, torch.Tensor]:
+    entries = content if isinstance(content, Mapping) else {}
+    for wrapper in _WRAPPERS:
+        if isinstance(entries.get(wrapper), Mapping):
+            return _model_tensors(entries[wrapper], path)
+    tensors = {
+        str(name): value.detach() if isinstance(value, torch.Tensor) else torch.tensor(value)
+        for name, value in entries.items()
+        if isinstance(value, torch.Tensor | np.ndarray)
+    }
+    if not tensors:
+        raise InputError(f"{path} holds no named tensors, so it is not a model's checkpoint.")
+    return tensors
