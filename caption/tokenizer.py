@@ -2,13 +2,14 @@
 
 Most text is plain words between spaces and passes straight through. Anything else is cut by
 longest match among `_RULES`. The rules read the text's *shape*, a string of the same length in
-which `é` stands for every letter beyond ASCII, `0` for every such digit and `’` for a curly quote.
+which `é` stands for every letter or accent beyond ASCII, and `0` for every such digit.
 """
 
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import pairwise
 
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _OPENING = {"-lrb-": "(", "-lsb-": "[", "-lcb-": "{"}
@@ -43,6 +44,7 @@ _SENTENCE_STARTS = """
     These They This We When While What Yet You
 """
 
+_REACH = 512  # how far a rule looks, so that junk without spaces takes linear time
 _LETTER, _ALNUM, _QUOTE = "[A-Za-zé]", "[A-Za-zé0-9]", "['’]"
 _WORD = rf"{_LETTER}{_ALNUM}*(?:[.!?]{_LETTER}{_ALNUM}*)*"
 _PART = rf"(?:[dDoOlL]['’`]{_ALNUM})?{_ALNUM}+"
@@ -68,7 +70,8 @@ _RULES = (
     r"(?i:([a-z]*[a-mo-z])n['’`]t)",  # is|n't
     _WORD,
     rf"(?i:{_QUOTE}(?:n{_QUOTE}|n(?!\S)|em|till?|cause|[2-9]0s)|{_QUOTE}\d\d(?!\S))",  # 'em, '90s
-    rf"(?i:(?:[ldj]|ol|dunkin|somethin){_QUOTE}|c'mon|e'er|s'mores|ev'ry|li'l|nat'l|nor'easter)",
+    rf"(?i:[ldj]|ol|dunkin|somethin){_QUOTE}",
+    r"(?i:c'mon|c'est|e'er|s'mores|ev'ry|li'l|nat'l|nor'easter)",
     rf"[A-HJ-XZn]['’`]{_LETTER}{{2,}}",  # M'Baku
     rf"{_LETTER}+[aeiouyAEIOUY]['’`][aeiouA-Z]{_LETTER}*",  # ma'am
     rf"([yY]{_QUOTE}){_LETTER}",  # y'|all
@@ -78,7 +81,7 @@ _RULES = (
     rf"@[A-Za-z_]\w*|#{_LETTER}+",
     rf"({_CLITIC}|(?i:n['’`]t))[^A-Za-z]",
     r"\d\d?[-/]\d\d?[-/]\d{2,4}",
-    r"[-+]?(?:\d*(?:[.:,]\d+)+|\d+)",
+    r"[-+]?(?:\d*(?:[.:,]\d+)+|\d+)|[⁰¹²³⁴-⁹]+|[₀-₉]+",
     r"(?:\d{1,4}-)?\d{1,4}/\d{1,4}",
     r"(?i:-[lr][rsc]b-|(?:pro|anti)-|c\+\+|[cf]#)",
     rf"{_SLASHED}(?:\\?/{_SLASHED}){{1,2}}",  # black/white
@@ -106,16 +109,13 @@ def tokenize(text: str) -> list[str]:
     """A caption's words, in lower case and without punctuation. No word holds white space."""
     if not (text.isascii() and text.isprintable()):
         text = "".join(map(_visible, text))
-    chunks = text.split()
+    # PTB looks ahead into the next caption. Guess that it starts in the same case as this one.
+    chunks = [*text.split(), "a" if text.islower() else "A"]
     words: list[str] = []
-    for index, chunk in enumerate(chunks):
+    for chunk, following in pairwise(chunks):
         if chunk.isalpha() and (word := chunk.lower()) not in _TWO_WORDS:
             words.append(word)
         elif chunk not in _DROPPED:
-            # PTB looks ahead into the next caption. Guess that it starts in this one's case.
-            following = (
-                chunks[index + 1] if index + 1 < len(chunks) else "a" if text.islower() else "A"
-            )
             words.extend(_cut(chunk, following))
     return words
 
@@ -140,8 +140,8 @@ def _cut(chunk: str, following: str) -> Iterator[str]:
         shape = "".join(map(_shape, shape))
     start = 0
     while start < len(chunk):
-        matches = (match for pattern in _patterns() if (match := pattern.match(shape, start)))
-        longest = max(matches, key=re.Match.end)
+        matches = (pattern.match(shape, start, start + _REACH) for pattern in _patterns())
+        longest = max(filter(None, matches), key=re.Match.end)
         end = longest.end(longest.lastindex or 0)
         if word := _spell(chunk[start:end].lower()):
             yield word

@@ -5,12 +5,15 @@ length, and its *key* packs the gram of its first n - 1 words with its last word
 each sentence's distinct grams with their counts. A *pair* is a candidate and one of its references.
 """
 
+import logging
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
 
 import numpy as np
+
+log = logging.getLogger(__name__)
 
 Sentence = Sequence[Hashable]
 
@@ -43,6 +46,11 @@ class CiderD:
         per_image = _lengths(references)
         if not len(per_image) or not per_image.all():
             raise ValueError("CIDEr needs at least one image, and a reference for each.")
+        if len(per_image) == 1:
+            log.warning(
+                "CIDEr is always 0 for a single image, since it weighs words by how rare they are "
+                "among the images scored. Score more images."
+            )
         sentences = list(chain.from_iterable(references))
         self._image_starts = np.concatenate([[0], per_image.cumsum()])
         self._lengths = _lengths(sentences)
@@ -74,7 +82,7 @@ class CiderD:
     def score(
         self, candidates: Sequence[Sentence], image_indices: Sequence[int] | np.ndarray
     ) -> np.ndarray:
-        """Each candidate's score against its image's references: 0 to 10, where papers print ×100."""
+        """Each candidate's score against its image's references, 0 to 10. Papers print it ×100."""
         images = np.asarray(image_indices, np.int64)
         if images.shape != (len(candidates),):
             raise ValueError(f"Got {len(candidates)} candidates but {images.size} image indices.")
