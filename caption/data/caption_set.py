@@ -1,0 +1,134 @@
+"""Captioned images, their match to keys, and their splits."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from caption.data.splits import SPLITS, HashSplit
+from extract.store.errors import InputError
+from extract.store.keys import coco_id, match_keys, show_keys
+
+log = logging.getLogger(__name__)
+
+Key = TypeVar("Key", bound=str | int)
+
+
+@dataclass(frozen=True, slots=True)
+class CaptionedImage:
+    name: str  # as the caption file names it
+    id: int | str  # COCO's id with its type kept, else the name
+    captions: tuple[str, ...]  # untokenized, and at least one
+    split: str | None  # "train", "val" or "test", where the files say
+
+
+class CaptionSet:
+    """Images with distinct names, in the order of their files."""
+
+    def __init__(self, images: Iterable[CaptionedImage]) -> None:
+        self.images = list(images)
+
+    def match(self, keys: Iterable[Key], *, report: bool = True) -> dict[Key, CaptionedImage]:
+        """Pair image keys, or the ids of a results file, with captioned images, one to one."""
+        wanted = list(dict.fromkeys(keys))
+        matched = self._pair(wanted)
+        if not matched:
+            raise InputError(
+                f"No caption matches an image. The captions are for "
+                f"{show_keys(image.name for image in self.images)}; the images are "
+                f"{show_keys(wanted)}. Check that --captions belongs to these images."
+            )
+        if report and (count := len(self.images) - len(matched)):
+            used = {image.name for image in matched.values()}
+            names = show_keys(image.name for image in self.images if image.name not in used)
+            log.info(
+                "Captioned images with no match: %d of %d (%s)", count, len(self.images), names
+            )
+        if report and (count := len(wanted) - len(matched)):
+            names = show_keys(key for key in wanted if key not in matched)
+            log.warning("Images with no caption: %d of %d (%s)", count, len(wanted), names)
+        return matched
+
+    def split(self, matched: Mapping[Key, CaptionedImage], name: str) -> list[Key]:
+        """The sorted keys of `matched` that are in the split `name`."""
+        split = SPLITS.get(name.strip().lower())
+        if split is None:
+            raise InputError(f"There is no split {name!r}. Choose train, val or test.")
+        if split not in self._given or split == "train":
+            everyone = self._derive(split, {image.name for image in matched.values()})
+        else:
+            everyone = self._named(split)
+        keys = [key for key, image in matched.items() if image.name in everyone]
+        if not keys:
+            raise InputError(self._explain_empty(split, matched))
+        return sorted(keys, key=lambda key: (isinstance(key, str), key))
+
+    def _pair(self, keys: list[Key]) -> dict[Key, CaptionedImage]:
+        by_name = {image.name: image for image in self.images}
+        by_id: dict[str | int, CaptionedImage | None] = {}  # None where images share an id
+        for image in self.images:
+            by_id[image.id] = None if image.id in by_id else image
+        found: dict[Key, CaptionedImage] = {}
+        used: set[str] = set()
+
+        def offer(key: Key, image: CaptionedImage | None) -> None:
+            if image and key not in found and image.name not in used:
+                found[key] = image
+                used.add(image.name)
+
+        for key in keys:
+            offer(key, by_id.get(key) or (by_name.get(key) if isinstance(key, str) else None))
+        # An id with the other type: a TSV's "42" for COCO's 42, or the reverse.
+        ids = {str(id): image for id, image in by_id.items() if not image or id != image.name}
+        for key in keys:
+            offer(key, ids.get(str(key)))
+        if len(found) < min(len(keys), len(by_name)):
+            for loose, name in match_keys(keys, by_name).items():
+                if str(loose) not in ids:
+                    offer(loose, by_name[name])  # type: ignore[arg-type]
+        if ids and len(found) < min(len(keys), len(by_name)):
+            for loose, id in match_keys(keys, ids).items():
+                other = ids[id]
+                if other and coco_id(other.name) is None and coco_id(str(loose)) is not None:
+                    offer(loose, other)  # type: ignore[arg-type]
+        return {key: found[key] for key in keys if key in found}
+
+    @cached_property
+    def _given(self) -> set[str]:
+        return {image.split for image in self.images if image.split}
+
+    def _named(self, split: str | None) -> set[str]:
+        return {image.name for image in self.images if image.split == split}
+
+    def _pool(self) -> set[str]:
+        """The training images; where the files name none, all those that they put nowhere."""
+        return self._named("train" if "train" in self._given else None)
+
+    def _derive(self, split: str, names: set[str]) -> set[str]:
+        if split == "test" and self._given:
+            return set()
+        return self._pool() if "val" in self._given else self._hashed.select(names, split)
+
+    @cached_property
+    def _hashed(self) -> HashSplit:
+        if self._given:
+            log.info("The captions give no val split: holding out about 5% of train, by name.")
+        else:
+            log.info("The captions give no split: making one of about 90/5/5 from the names.")
+        return HashSplit(self._pool(), with_test=not self._given)
+
+    def _explain_empty(self, split: str, matched: Mapping[Key, CaptionedImage]) -> str:
+        images = f"the {len(matched)} matched images are {show_keys(matched)}"
+        if split in self._given:
+            listed = show_keys(image.name for image in self.images if image.split == split)
+            return (
+                f"The {split} split is empty: the captions put {listed} in it, but {images}. "
+                "Add that split's images, or choose another split."
+            )
+        given = f"only {' and '.join(sorted(self._given))}" if self._given else "no split"
+        return (
+            f"The {split} split is empty: the captions, for "
+            f"{show_keys(image.name for image in self.images)}, give {given}, and {images}. "
+            f"Add images, or name some as {split} in a split column or list."
+        )

@@ -1,0 +1,73 @@
+"""The names of the splits, and the stable split that is made where the files give none."""
+
+import hashlib
+import re
+from collections.abc import Collection
+
+SPLITS = {
+    **dict.fromkeys(("train", "training", "restval"), "train"),
+    **dict.fromkeys(("val", "dev", "valid", "validation", "development"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+_BAND = 2**64 // 20  # 5% of the hashes
+_HANDFUL = 10
+_BEYOND_CHANCE = 300  # so many images all miss a 5% band once in five million times
+
+
+def split_in_name(file_name: str) -> str | None:
+    """The one split among the words of `captions_val2014.json` or `Flickr_8k.devImages.txt`."""
+    words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", file_name))
+    splits = {SPLITS.get(word.removesuffix("images").removesuffix("set")) for word in words}
+    splits.discard(None)
+    return splits.pop() if len(splits) == 1 else None
+
+
+class HashSplit:
+    """Images in the order of their names' hashes: val comes first and test, if wanted, last."""
+
+    def __init__(self, names: Collection[str], *, with_test: bool) -> None:
+        self._with_test = with_test
+        self._parts = 3 if with_test else 2
+        hashes = sorted((_hash(name), name) for name in names)
+        self._rank = {name: rank for rank, (_, name) in enumerate(hashes)}
+        val = sum(value < _BAND for value, _ in hashes)
+        test = sum(value >= 2**64 - _BAND for value, _ in hashes) if with_test else 0
+        if len(hashes) < self._parts:
+            val, test = int(len(hashes) == 2), 0
+        else:
+            val, test = self._fill(len(hashes), val, test)
+        self._train = range(val, len(hashes) - test)
+
+    def select(self, names: Collection[str], split: str) -> set[str]:
+        """The part of `names` in `split`. A part that none falls in takes the nearest image."""
+        ranked = sorted((name for name in names if name in self._rank), key=self._rank.__getitem__)
+        total = len(ranked)
+        val = sum(self._rank[name] < self._train.start for name in ranked)
+        test = sum(self._rank[name] >= self._train.stop for name in ranked)
+        if total >= self._parts and not self._is_selection(total, val, test):
+            val, test = self._fill(total, val, test)
+        parts = {"val": ranked[:val], "train": ranked[val : total - test]}
+        chosen = parts.get(split, ranked[total - test :])
+        if not chosen and total == 1 < len(self._rank):
+            return set(ranked)  # the results for a part that took its nearest image
+        return set(chosen)
+
+    def _is_selection(self, total: int, val: int, test: int) -> bool:
+        """Whether the images were picked by split, as a results file's are, and not by chance."""
+        if total in (val, test) or total >= _BEYOND_CHANCE:
+            return True
+        if val + test == total:
+            return total > _HANDFUL
+        return val + test == 0 and total == len(self._train) > 2 * _HANDFUL
+
+    def _fill(self, total: int, val: int, test: int) -> tuple[int, int]:
+        """The sizes of val and test nearest to those given that leave no part empty."""
+        val, test = max(val, 1), max(test, int(self._with_test))
+        while val + test >= total:
+            val, test = (val - 1, test) if val > test else (val, test - 1)
+        return val, test
+
+
+def _hash(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(name.encode("utf-8", "surrogatepass")).digest()[:8])
