@@ -56,11 +56,13 @@ def load_strictly(
     path: Path,
     view: str,
     ignore: Collection[str] = (),
+    advice: str | None = None,
 ) -> None:
     """Fill `module`, or raise `InputError` if a tensor is missing, unexpected or misshapen.
 
     Names that match a shell pattern in `ignore`, and batch norms' step counters, may be absent
     from either side. A module built on the meta device adopts the tensors with no copy.
+    `advice` replaces the error's last sentence, which says how to pass another file.
     """
     wanted = module.state_dict()
     optional = (*ignore, "*num_batches_tracked")
@@ -83,9 +85,10 @@ def load_strictly(
         for fault, names in faults.items()
         if names
     ]:
+        if advice is None:
+            advice = f"Pass the right file as --weights {view}=PATH."
         raise InputError(
-            f"{path} does not hold the tensors of {view}: {', '.join(found)}. "
-            f"Pass the right file as --weights {view}=PATH."
+            f"{path} does not hold the tensors of {view}: {', '.join(found)}. {advice}".strip()
         )
     module.load_state_dict(
         {name: tensors[name].to(wanted[name].dtype) for name in common},

@@ -49,7 +49,7 @@ def download(
     *,
     what: str,
     advice: str,
-    check: Callable[[Path], None] | None = None,
+    check: Callable[[Path], object] | None = None,
 ) -> Path:
     """Fetch `url` unless `destination` exists, and return `destination`.
 
@@ -98,7 +98,7 @@ class _Transfer:
     def size(self) -> int:
         return self.partial.stat().st_size if self.partial.exists() else 0
 
-    def run(self, check: Callable[[Path], None] | None) -> None:
+    def run(self, check: Callable[[Path], object] | None) -> None:
         self._fetch_with_retries()
         try:
             with self.partial.open("rb") as file:

@@ -17,6 +17,8 @@ ImageSize = int | tuple[int, int]
 """One number is the view's own measure: a square's side for a backbone, the short side for a
 detector. A width and a height squash every image to that shape."""
 
+Method = Literal["bilinear", "bicubic", "opencv-bilinear"]
+
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 
 
@@ -36,20 +38,43 @@ class Resize:
     """The short side, or an exact width and height."""
     long_side: int = 0
     """With a short side: the most that the long side may reach."""
-    method: Literal["bilinear", "bicubic"] = "bicubic"
-    """Pillow's filters, which antialias."""
+    method: Method = "bicubic"
+    """Pillow's filters antialias and give uint8. `opencv-bilinear` is `cv2.resize` by a factor on
+    float input, as Caffe's detectors call it: it does not antialias, and gives float32."""
     reduced_decoding: bool = True
     """Whether a large JPEG may be decoded at a half, a quarter or an eighth of its size."""
 
     def target(self, width: int, height: int) -> tuple[int, int]:
-        """The width and height for an original of that size, rounded as detectron2 does."""
+        """The width and height for an original of that size, rounded as detectron2 or OpenCV."""
         if not isinstance(self.size, int):
             return self.size
+        if self.method == "opencv-bilinear":
+            across, down = self.scales(width, height)
+            return round(width * across), round(height * down)
         scale = min(self.size / min(width, height), self.long_side / max(width, height))
         return max(MIN_SIDE, int(width * scale + 0.5)), max(MIN_SIDE, int(height * scale + 0.5))
 
+    def scales(self, width: int, height: int) -> tuple[float, float]:
+        """What turns an original's x and y into the resized image's.
+
+        OpenCV samples by the factor that it was given, and not by the ratio of the rounded sizes.
+        """
+        if self.method != "opencv-bilinear" or not isinstance(self.size, int):
+            columns, rows = self.target(width, height)
+            return columns / width, rows / height
+        scale = self.size / min(width, height)
+        if round(scale * max(width, height)) > self.long_side:
+            scale = self.long_side / max(width, height)
+        return max(scale, MIN_SIDE / width), max(scale, MIN_SIDE / height)
+
     def apply(self, image: Image.Image, target: tuple[int, int]) -> np.ndarray:
         """An RGB image as [height, width, 3] at the `target` of its original."""
+        if self.method == "opencv-bilinear":
+            across, down = target[0] / image.width, target[1] / image.height
+            if target == self.target(*image.size):
+                across, down = self.scales(*image.size)
+            rows = _interpolate(np.asarray(image), 0, target[1], down)
+            return _interpolate(rows, 1, target[0], across)
         return np.asarray(image.resize(target, _FILTERS[self.method]))
 
     @property
@@ -66,3 +91,13 @@ class Resize:
             else {"image_size": list(self.size)}
         )
         return {**shape, "resize": self.method, "reduced_decoding": self.reduced_decoding}
+
+
+def _interpolate(pixels: np.ndarray, axis: int, count: int, scale: float) -> np.ndarray:
+    """`count` samples along one axis, each mixed from the two nearest pixel centres."""
+    last = pixels.shape[axis] - 1
+    centres = ((np.arange(count) + 0.5) / scale - 0.5).clip(0, last)
+    before = centres.astype(np.intp)
+    share = (centres - before).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+    first, second = pixels.take(before, axis), pixels.take(np.minimum(before + 1, last), axis)
+    return first * (1 - share) + second * share

@@ -1,0 +1,145 @@
+"""The view over a published Visual Genome detector, from its weights file to its regions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from extract.checkpoint import load_strictly, read_checkpoint
+from extract.detectors import vocabulary
+from extract.detectors.quiet import quiet
+from extract.detectors.selection import NMS_THRESHOLD, or_whole_image, select_regions
+from extract.detectors.two_stage import TwoStageDetector
+from extract.download import download
+from extract.resize import Method, Resize
+from extract.store.errors import InputError
+from extract.store.record import Regions
+from extract.views.base import Picture, View, ViewRequest
+from extract.weights import WeightsFile, cache_folder
+
+SHORT_SIDE, LONG_SIDE = 600, 1000
+
+_OPTIONAL_TENSORS = ("*.cell_anchors.0", "pixel_mean", "pixel_std")
+
+
+@dataclass(frozen=True)
+class Published:
+    """What tells one published detector from another."""
+
+    network: Callable[[], TwoStageDetector]
+    url: str
+    resize_method: Method
+    rank: int
+    has_names: bool
+    """Whether its classes and attributes are known to be in the order of `vocabulary`."""
+
+
+class PublishedView(View):
+    def __init__(self, published: Published, request: ViewRequest) -> None:
+        self.weights, model = _load(published, request)
+        model.eval().requires_grad_(False).fold_norms()
+        self.model = model.to(request.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.device, self.box_rule = request.device, request.box_rule
+
+        size = request.image_size or SHORT_SIDE
+        long_side = round(size * LONG_SIDE / SHORT_SIDE) if isinstance(size, int) else 0
+        self.resize = Resize(size, long_side, published.resize_method, reduced_decoding=False)
+        self.width, self.architecture, self.rank = model.width, model.architecture, published.rank
+        self.region_rule = {**self.box_rule.describe(), "nms": NMS_THRESHOLD}
+        self.batch_size = 1 if self.device.type == "cpu" else 4
+        if published.has_names:
+            self.class_names = vocabulary.names("objects")
+            self.attribute_names = vocabulary.names("attributes")
+
+    def find(self, pictures: Sequence[Picture]) -> list[Regions]:
+        return list(map(self._find, pictures, self._feature_maps(pictures)))
+
+    def pool(self, pictures: Sequence[Picture], boxes: Sequence[np.ndarray]) -> list[Regions]:
+        found = []
+        for picture, feature_map, given in zip(
+            pictures, self._feature_maps(pictures), boxes, strict=True
+        ):
+            kept = torch.tensor(np.ascontiguousarray(given, dtype=np.float32), device=self.device)
+            features, classes, attributes = self._describe(picture, feature_map, kept)
+            found.append(_regions(features, kept, *classes.max(dim=1), attributes))
+        return found
+
+    def _find(self, picture: Picture, feature_map: torch.Tensor) -> Regions:
+        boxes = or_whole_image(self._propose(picture, feature_map), picture.height, picture.width)
+        # Pooling the boxes as they will be stored gives exactly what `pool` gives for them.
+        features, classes, attributes = self._describe(picture, feature_map, boxes)
+        kept, scores, labels = select_regions(
+            boxes, classes, self.box_rule, caffe=self.model.caffe_boxes
+        )
+        return _regions(features[kept], boxes[kept], scores, labels, attributes[kept])
+
+    def _feature_maps(self, pictures: Sequence[Picture]) -> Sequence[torch.Tensor]:
+        rgb = torch.from_numpy(np.stack([picture.pixels for picture in pictures])).to(self.device)
+        return self.model.feature_maps(rgb.flip(3).float().permute(0, 3, 1, 2)).split(1)
+
+    def _scale(self, picture: Picture) -> torch.Tensor:
+        scales = self.resize.scales(picture.width, picture.height)
+        return torch.tensor(scales * 2, dtype=torch.float32, device=self.device)
+
+    def _propose(self, picture: Picture, feature_map: torch.Tensor) -> torch.Tensor:
+        """The RPN's boxes in the original's pixels."""
+        scale = self._scale(picture)
+        with quiet():
+            proposals = self.model.propose(feature_map, picture.pixels.shape[:2], scale)
+        boxes = proposals / scale
+        # ROIPool rounds half a cell up, and boxes clipped to the border can lie exactly there.
+        # They would lose a row of cells if scaling them back fell short by even one bit.
+        boxes = boxes.where(boxes * scale >= proposals, boxes.nextafter(boxes + 1))
+        return boxes.minimum(boxes.new_tensor([picture.width, picture.height] * 2))
+
+    def _describe(
+        self, picture: Picture, feature_map: torch.Tensor, boxes: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Features, and class and attribute probabilities without the background."""
+        features = self.model.region_features(feature_map, boxes * self._scale(picture))
+        classes, attributes = self.model.classify(features)
+        return features, classes[:, self.model.foreground], attributes[:, self.model.foreground]
+
+
+def _regions(
+    features: torch.Tensor,
+    boxes: torch.Tensor,
+    scores: torch.Tensor,
+    labels: torch.Tensor,
+    attribute_probabilities: torch.Tensor,
+) -> Regions:
+    attribute_scores, attributes = attribute_probabilities.max(dim=1)
+    return Regions(
+        features=features.numpy(force=True),
+        boxes=boxes.numpy(force=True),
+        scores=scores.numpy(force=True),
+        labels=labels.int().numpy(force=True),
+        attributes=attributes.int().numpy(force=True),
+        attribute_scores=attribute_scores.numpy(force=True),
+    )
+
+
+def _load(published: Published, request: ViewRequest) -> tuple[WeightsFile, TwoStageDetector]:
+    name = request.name
+    cached = cache_folder() / f"{name}.pth"
+    advice = f"Get the file from {published.url} and pass it as --weights {name}=PATH."
+
+    def read(path: Path) -> TwoStageDetector:
+        tensors = read_checkpoint(path)
+        with torch.device("meta"):  # no memory or time goes to weights that will be replaced
+            model = published.network()
+        load_strictly(model, tensors, path=path, view=name, ignore=_OPTIONAL_TENSORS, advice="")
+        return model
+
+    def fetch() -> Path:
+        what = f"the {name} weights"
+        return download(published.url, cached, what=what, advice=advice, check=read)
+
+    weights = request.weights.find(fetch, lambda: cached if cached.is_file() else None)
+    try:
+        return weights, read(weights.path)
+    except InputError as error:
+        again = " Or delete it to download it again." if weights.path == cached.absolute() else ""
+        raise InputError(f"{error} {advice}{again}") from error

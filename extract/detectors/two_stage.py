@@ -1,0 +1,102 @@
+"""What the three Visual Genome networks have in common.
+
+Shapes: N images, H × W pixels, h × w cells of D channels, A anchors in a cell, P boxes.
+Modules are named as the published checkpoints name their tensors. Boxes here are float32, in
+pixels of the resized image.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from extract.detectors.quiet import quiet
+
+with quiet():
+    from detectron2.layers import Conv2d
+    from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
+    from detectron2.modeling.box_regression import Box2BoxTransform
+
+STRIDE = 16
+CLASSES = 1600
+ATTRIBUTES = 400
+PRE_NMS_COUNT = 6000
+PROPOSAL_NMS_THRESHOLD = 0.7
+
+
+class TwoStageDetector(nn.Module, ABC):
+    """A Faster R-CNN for inference only, cut at the points where a view needs its results."""
+
+    width: int
+    """Of a region's feature."""
+    foreground: slice
+    """The columns of either result of `classify` that are not background."""
+    caffe_boxes: bool
+    """Whether a box is x2 − x1 + 1 wide."""
+    architecture: dict[str, Any]
+    """For the recipe."""
+
+    @abstractmethod
+    def feature_maps(self, images: torch.Tensor) -> torch.Tensor:
+        """[N, 3, H, W] BGR from 0 to 255 → [N, D, h, w]."""
+
+    @abstractmethod
+    def propose(
+        self, feature_map: torch.Tensor, size: tuple[int, int], scale: torch.Tensor
+    ) -> torch.Tensor:
+        """[1, D, h, w] → [P, 4], best first and perhaps none.
+
+        `size` is H and W, and `scale` [4] is what a box of the original was multiplied by.
+        """
+
+    @abstractmethod
+    def region_features(self, feature_map: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:
+        """[1, D, h, w] and [P, 4] → [P, width] float32."""
+
+    @abstractmethod
+    def classify(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each region's class and attribute probabilities, float32, in the published order."""
+
+    def fold_norms(self) -> None:
+        """Merge every batch norm that directly follows a convolution into it."""
+        for module in list(self.modules()):
+            if isinstance(module, Conv2d) and module.norm is not None:
+                fold(module, module.norm)
+                module.norm = None
+
+
+def fold(conv: nn.Conv2d, norm: Any) -> None:
+    conv.weight, conv.bias = fuse_conv_bn_weights(
+        conv.weight,
+        conv.bias,
+        norm.running_mean,
+        norm.running_var,
+        norm.eps,
+        norm.weight,
+        norm.bias,
+    )
+
+
+def named(**children: nn.Module) -> Any:
+    """A module that only gives its children their place in a checkpoint's names."""
+    return nn.ModuleDict(children)
+
+
+def anchor_generator(sizes: list[int]) -> DefaultAnchorGenerator:
+    with torch.device("cpu"):  # anchors must be real even in a network built on the meta device
+        return DefaultAnchorGenerator(
+            sizes=[sizes], aspect_ratios=[[0.5, 1.0, 2.0]], strides=[STRIDE], offset=0.0
+        )
+
+
+def per_anchor(output: torch.Tensor) -> torch.Tensor:
+    """An RPN's [1, A·k, h, w] as float32 [h·w·A·k], the order in which anchors are generated."""
+    return output.permute(0, 2, 3, 1).flatten().float()
+
+
+def decode(deltas: torch.Tensor, anchors: torch.Tensor) -> torch.Tensor:
+    """[1, A·4, h, w] and [h·w·A, 4] → [h·w·A, 4] boxes."""
+    transform = Box2BoxTransform(weights=(1.0, 1.0, 1.0, 1.0))
+    return transform.apply_deltas(per_anchor(deltas).view(-1, 4), anchors)

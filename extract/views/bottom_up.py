@@ -1,0 +1,30 @@
+"""`r101` and `r152`: bottom-up attention's Faster R-CNNs, trained on Visual Genome."""
+
+from functools import partial
+
+from extract.detectors.caffe_rcnn import CaffeRCNN
+from extract.detectors.published import Published, PublishedView
+from extract.views.base import View, ViewRequest
+
+_SHARE = "https://awma1-my.sharepoint.com/:u:/g/personal/yuz_l0_tn"
+
+DETECTORS = {
+    "r101": Published(
+        network=partial(CaffeRCNN, (3, 4, 23, 3), pre_activation=False),
+        url=f"{_SHARE}/EaXvCC3WjtlLvvEfLr3oa8UBLA21tcLh4L8YLbYXl6jgjg?download=1",
+        resize_method="opencv-bilinear",
+        rank=80,
+        has_names=True,
+    ),
+    "r152": Published(
+        network=partial(CaffeRCNN, (3, 8, 36, 3), pre_activation=True),
+        url=f"{_SHARE}/ETDgy4bY0xpGgsu5tEMzgLcBQjAwpnkKkltNTtPVuMj4GQ?download=1",
+        resize_method="opencv-bilinear",
+        rank=90,
+        has_names=True,
+    ),
+}
+
+
+def load(request: ViewRequest) -> View:
+    return PublishedView(DETECTORS[request.name], request)
