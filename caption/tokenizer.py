@@ -19,10 +19,9 @@ _TWO_WORDS = {"cannot", "gonna", "wanna", "gotta", "lemme", "gimme"}  # cut afte
 
 # pycocoevalcap means to drop brackets too, but looks for their names in upper case.
 _DROPPED = {*".?!,:;-'`\"‘’‚‛“”„‟«»‹›–—―…‐‑", "&quot;", "&apos;", "&nbsp;", "&mdash;", "&ndash;"}
-_RESPELLED = _BRACKETS | {
-    **{"&lt;": "<", "&gt;": ">", "€": "$", "¤": "$", "£": "#", "¢": "cents"},
-    **{"¼": "1/4", "½": "1/2", "¾": "3/4", "⅓": "1/3", "⅔": "2/3"},
-}
+_SYMBOLS = {"&lt;": "<", "&gt;": ">", "€": "$", "¤": "$", "£": "#", "¢": "cents"}
+_FRACTIONS = {"¼": "1/4", "½": "1/2", "¾": "3/4", "⅓": "1/3", "⅔": "2/3"}
+_RESPELLED = _BRACKETS | _SYMBOLS | _FRACTIONS
 
 # Abbreviations keep their period. These do so in any case...
 _ABBREVIATIONS = """

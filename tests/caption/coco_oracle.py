@@ -1,4 +1,4 @@
-"""pycocoevalcap as the judge of our tokenizer and scores, and the real captions to judge them on."""
+"""pycocoevalcap as the judge of our tokenizer and scores, and real captions to judge them on."""
 
 import json
 import os

@@ -13,7 +13,7 @@ EXAMPLES = {
     "A sign says \"STOP\" or 'go' -- wait...": "a sign says stop or go wait",
     "A “red” dog’s toy — it isn’t…": "a red dog 's toy it is n't",
     "A (red) [big] {old} bus": "a -lrb- red -rrb- -lsb- big -rsb- -lcb- old -rcb- bus",
-    "A black-and-white T-shirt, b/w and/or w/ dots": "a black-and-white t-shirt b/w and/or w / dots",
+    "A red-and-white T-shirt, b/w and/or w/ dots": "a red-and-white t-shirt b/w and/or w / dots",
     "At 10:30am, 1,000 3.5-inch disks cost $5.": "at 10:30 am 1,000 3.5-inch disks cost $ 5",
     "Mr. Lee on Main St. in the U.S.": "mr. lee on main st. in the u.s.",
     "Bus No. 5 says no.": "bus no. 5 says no",

@@ -1,0 +1,76 @@
+"""Scoring generated captions against reference captions."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from caption.data import read_captions
+from caption.metrics import choose, score
+from caption.results import read_results
+from caption.tokenizer import tokenize
+from extract.store.keys import show_keys
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: dict[str, float]
+    unmatched: list[str | int]  # results that have no references, and so count in no score
+
+
+def evaluate(
+    results: Path | Mapping[str | int, str],
+    captions: Sequence[Path],
+    *,
+    split: str | None = None,
+    metrics: Sequence[str] | None = None,
+    image_column: str | None = None,
+    caption_column: str | None = None,
+) -> dict[str, float]:
+    """Score every result, or those in `split`, times 100 as papers print them.
+
+    `results` is a file or folder, or captions by key or COCO id. Those without references are
+    left out with a warning, and so is METEOR if there is no Java and `metrics` is not given.
+    """
+    return run_evaluation(
+        results,
+        captions,
+        split=split,
+        metrics=metrics,
+        image_column=image_column,
+        caption_column=caption_column,
+    ).scores
+
+
+def run_evaluation(
+    results: Path | Mapping[str | int, str],
+    captions: Sequence[Path],
+    *,
+    split: str | None = None,
+    metrics: Sequence[str] | None = None,
+    image_column: str | None = None,
+    caption_column: str | None = None,
+) -> Evaluation:
+    """As `evaluate`, but also tells which results were left out."""
+    metrics = choose(metrics)
+    if not isinstance(results, Mapping):
+        results = read_results(results)
+    references = read_captions(captions, image_column=image_column, caption_column=caption_column)
+    matched = references.match(results, report=False)
+    if unmatched := [key for key in results if key not in matched]:
+        log.warning(
+            "Results with no reference captions, left out of the scores: %d of %d (%s)",
+            *(len(unmatched), len(results), show_keys(unmatched)),
+        )
+    keys = list(matched) if split is None else references.split(matched, split)
+    candidates = [tokenize(results[key]) for key in keys]
+    if empty := [key for key, words in zip(keys, candidates, strict=True) if not words]:
+        log.warning("Results with no words, scored as such: %d (%s)", len(empty), show_keys(empty))
+    words = [[tokenize(caption) for caption in matched[key].captions] for key in keys]
+    log.info(
+        "Scoring %d of %d results against %d reference captions.",
+        *(len(keys), len(results), sum(map(len, words))),
+    )
+    return Evaluation(score(candidates, words, metrics), unmatched)

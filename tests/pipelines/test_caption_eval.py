@@ -1,0 +1,81 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from caption.metrics import METRICS, meteor
+from pipelines.commands.caption_eval import main
+
+REFERENCES = """image,caption,split
+a.jpg,A dog runs on grass.,test
+b.jpg,Two cats sleep in bed.,test
+c.jpg,The red bus stops here.,train
+d.jpg,Nobody captioned this.,train
+"""
+RESULTS = "image,caption\na.jpg,a dog runs on grass\nb.jpg,two cats sleep in bed\nc.jpg,x\n"
+
+
+@pytest.fixture(autouse=True)
+def folder_without_java(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(meteor, "find_java", lambda: None)
+    Path("captions.csv").write_text(REFERENCES)
+    Path("out.csv").write_text(RESULTS)
+
+
+def run(line):
+    return CliRunner().invoke(main, line.split(), catch_exceptions=False)
+
+
+def test_json_of_a_split_with_the_default_captions():
+    done = run("out.csv --split test --json")
+    assert done.exit_code == 0
+    perfect = {name: 100 for name in METRICS if name != "METEOR"} | {"CIDEr": 1000}
+    assert json.loads(done.stdout) == pytest.approx(perfect)
+    assert "Leaving out METEOR" in done.stderr
+
+
+def test_table_of_chosen_metrics_and_columns():
+    Path("other.csv").write_text(REFERENCES.replace("image,caption", "bild,satz"))
+    flags = "--image-column bild --caption-column satz --metrics rouge-l,CIDEr"
+    done = run(f"out.csv --captions other.csv {flags}")
+    assert (done.exit_code, done.stdout) == (0, "ROUGE-L   66.67\nCIDEr    666.67\n")
+    assert "Warning" not in done.stderr
+
+
+def test_a_result_without_references_is_named_and_gives_status_3():
+    Path("out.csv").write_text(RESULTS + "stray.jpg,a stray\n")
+    done = run("out.csv --metrics ROUGE-L")
+    assert (done.exit_code, done.stdout) == (3, "ROUGE-L   66.67\n")
+    assert "stray.jpg" in done.stderr
+    assert run("out.csv --split test").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("out.csv --metrics METEOR", "METEOR needs Java"),
+        ("out.csv --metrics SPICE", "no metric 'SPICE'"),
+        ("out.csv --split holdout", "no split 'holdout'"),
+        ("captions.csv", "Name the references with --captions"),
+        ("strays.csv", "stray.jpg"),
+        ("missing.csv", "does not exist"),
+    ],
+)
+def test_unusable_input_gives_status_2(line, message):
+    Path("strays.csv").write_text("image,caption\nstray.jpg,a stray\n")
+    done = run(line)
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+def test_scoring_never_imports_torch():
+    script = (
+        "import sys; sys.modules['torch'] = None; "
+        "from pipelines.commands.caption_eval import main; main()"
+    )
+    command = [sys.executable, "-c", script, "out.csv", "--metrics", "BLEU-1,ROUGE-L,CIDEr"]
+    assert "CIDEr    666.67" in subprocess.check_output(command, text=True)
