@@ -1,1 +1,1 @@
-"""The feature store, and the few foundations that both stages share."""
+"""The feature store, and the few foundations that both stages share. It needs no torch."""

@@ -1,14 +1,21 @@
 """Writes that a crash cannot leave half done."""
 
+import fcntl
+import hashlib
 import json
 import os
 import secrets
+import socket
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from extract.store.errors import InputError
+
 PARTIAL_SUFFIX = ".partial"
+ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
 def sync(path: Path) -> None:
@@ -22,7 +29,43 @@ def sync(path: Path) -> None:
 
 def partial_path(path: Path) -> Path:
     """A hidden, unique name beside `path` for its unfinished content."""
-    return path.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
+    return path.with_name(f".{_host()}-{os.getpid()}-{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Delete the unfinished files of writers that died."""
+    for path in folder.glob(f".*-*-*{PARTIAL_SUFFIX}"):
+        with suppress(OSError, ValueError):
+            host, process, _ = path.name[1:].split("-")
+            dead = host == _host() and not _is_running(int(process))
+            if dead or time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+                path.unlink()
+
+
+def _host() -> str:
+    """Names the machine and the container, within which a process id means something."""
+    namespace = Path("/proc/self/ns/pid")
+    identity = socket.gethostname(), namespace.stat().st_ino if namespace.exists() else 0
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
+
+
+def _is_running(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+@contextmanager
+def exclusive(path: Path, busy: str) -> Iterator[None]:
+    """Lock the file `path`, or raise `InputError(busy)`. A lock dies with its process."""
+    with path.open("ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(busy) from None
+        yield
 
 
 @contextmanager

@@ -100,6 +100,10 @@ class Record:
     """Height and width of the upright original. Only imported features can lack it."""
     source: Source = Source()
 
+    @property
+    def boxes_hash(self) -> str:
+        return boxes_hash(self.regions.boxes)
+
 
 def content_hash(content: bytes) -> str:
     """The first 128 bits of the SHA-256, in hexadecimal."""

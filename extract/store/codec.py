@@ -1,0 +1,90 @@
+"""The bytes of records and indexes: JSON fields and named, typed arrays under one checksum.
+
+docs/formats.md gives the layout. Nothing here can run code, and decoding copies no array.
+"""
+
+import json
+import math
+import struct
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from extract.store.errors import DamagedStoreError
+from extract.store.record import ARRAY_TYPES, Record, Regions, Source
+
+MAGIC = b"MVC1"
+_PREFIX = struct.Struct("<4sII")  # magic, CRC-32 of all that follows it, header length
+_ALIGNMENT = 8
+
+
+def pack(fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
+    table, parts, offset = {}, [], 0
+    for name, array in arrays.items():
+        dtype = array.dtype.newbyteorder("<")
+        if dtype.kind not in "fiu":
+            raise ValueError(f"{name} has type {dtype}, which is not a number")
+        content = array.astype(dtype, copy=False).tobytes()
+        padding = bytes(-len(content) % _ALIGNMENT)
+        table[name] = [dtype.str, array.shape, offset]
+        parts += [content, padding]
+        offset += len(content) + len(padding)
+    header = json.dumps({**fields, "arrays": table}, separators=(",", ":")).encode("ascii")
+    header += b" " * (-(_PREFIX.size + len(header)) % _ALIGNMENT)
+    body = b"".join([struct.pack("<I", len(header)), header, *parts])
+    return MAGIC + struct.pack("<I", zlib.crc32(body)) + body
+
+
+def unpack(content: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The fields, and the arrays as read-only views of `content`."""
+    if len(content) < _PREFIX.size or not content.startswith(MAGIC):
+        raise DamagedStoreError("it does not begin as stored data does")
+    _, checksum, length = _PREFIX.unpack_from(content)
+    if zlib.crc32(memoryview(content)[8:]) != checksum:
+        raise DamagedStoreError("its checksum does not match")
+    start = _PREFIX.size + length
+    try:
+        fields = json.loads(content[_PREFIX.size : start])
+        arrays = {
+            name: np.frombuffer(content, dtype, math.prod(shape), start + offset).reshape(shape)
+            for name, (dtype, shape, offset) in fields.pop("arrays").items()
+        }
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise DamagedStoreError(f"its header is malformed ({error})") from error
+    return fields, arrays
+
+
+def encode_record(record: Record) -> bytes:
+    """Raises `FeatureRangeError` for values that the stored types cannot hold."""
+    regions, source = record.regions.rounded(), record.source
+    arrays = {name: a for name in ARRAY_TYPES if (a := getattr(regions, name)) is not None}
+    for name, pair in (("image_size", record.image_size), ("grid", regions.grid)):
+        if pair is not None:
+            arrays[name] = np.array(pair, dtype="<i4")
+    fields = {
+        "key": record.key,
+        "size": source.size,
+        "mtime_ns": source.mtime_ns,
+        "digest": source.digest,
+        "boxes_hash": record.boxes_hash,
+    }
+    return pack(fields, arrays)
+
+
+def decode_record(content: bytes) -> Record:
+    """Fields and arrays that this release does not know are passed over."""
+    fields, arrays = unpack(content)
+
+    def pair(name: str) -> tuple[int, int] | None:
+        return (int(arrays[name][0]), int(arrays[name][1])) if name in arrays else None
+
+    try:
+        known = {name: arrays[name] for name in ARRAY_TYPES if name in arrays}
+        source = Source(fields["size"], fields["mtime_ns"], fields["digest"])
+        return Record(
+            fields["key"], Regions(**known, grid=pair("grid")), pair("image_size"), source
+        )
+    except (ValueError, TypeError, LookupError) as error:
+        raise DamagedStoreError(f"it is not a record ({error})") from error

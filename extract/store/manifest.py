@@ -1,0 +1,113 @@
+"""The store's and each view's JSON manifests, which are written once and then only compared."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from extract.store.errors import InputError
+from extract.store.text import read_json
+
+FORMAT_VERSION = 1
+MODES = ("amv", "umv")
+STORE_MANIFEST, VIEW_MANIFEST, VIEWS_FOLDER = "store.json", "view.json", "views"
+
+
+@dataclass(frozen=True)
+class StoreManifest:
+    mode: str
+    primary: str
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def read(cls, store: Path) -> "StoreManifest":
+        path = store / STORE_MANIFEST
+        if not path.is_file():
+            what = f"has no {STORE_MANIFEST}" if store.exists() else "does not exist"
+            raise InputError(
+                f"{store} is not a feature store: it {what}. Make one with extract-features, "
+                "or name another."
+            )
+        content = read_versioned(path, FORMAT_VERSION)
+        if content.get("mode") not in MODES or not isinstance(content.get("primary"), str):
+            raise InputError(f"{path} is damaged: it needs a mode (amv or umv) and a primary.")
+        return cls(content["mode"], content["primary"], content["format_version"])
+
+
+@dataclass(frozen=True)
+class ViewInfo:
+    """A view as a store or a model records it."""
+
+    name: str
+    recipe: dict[str, Any]
+    """All that makes features comparable. It always has `width`."""
+    provenance: dict[str, Any] = field(default_factory=dict)
+    """Precision, device, versions and where the weights lay: recorded, but never compared."""
+    class_names: list[str] = field(default_factory=list)
+    attribute_names: list[str] = field(default_factory=list)
+
+    @property
+    def width(self) -> int:
+        return self.recipe["width"]
+
+    @property
+    def imported(self) -> bool:
+        """Whether another tool made the features, so that the recipe holds only their width."""
+        return bool(self.recipe.get("imported"))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, content: Any, origin: Path) -> "ViewInfo":
+        try:
+            info = cls(**{f.name: content[f.name] for f in fields(cls) if f.name in content})
+            if isinstance(info.name, str) and isinstance(info.width, int):
+                return info
+        except (TypeError, KeyError):
+            pass
+        raise InputError(f"{origin} is damaged: a view needs a name, and a recipe with a width.")
+
+    def differences(self, other: "ViewInfo") -> str:
+        """Where `other`'s recipe departs from this one, in words; empty if they match."""
+        ours, theirs = (json.loads(json.dumps(info.recipe)) for info in (self, other))
+        found = list(_differences(ours, theirs, ""))
+        return "; ".join(found[:6]) + ("; …" if len(found) > 6 else "")
+
+
+def _differences(ours: Any, theirs: Any, name: str) -> Iterator[str]:
+    if isinstance(ours, Mapping) and isinstance(theirs, Mapping):
+        for key in {**ours, **theirs}:
+            yield from _differences(ours.get(key), theirs.get(key), f"{name}.{key}".lstrip("."))
+    elif ours != theirs:
+        yield f"{name} is {_brief(theirs)} instead of {_brief(ours)}"
+
+
+def _brief(value: Any) -> str:
+    text = "absent" if value is None else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 40 else text[:39] + "…"
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """A JSON object whose `format_version` this release can read."""
+    content = read_json(path)
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise InputError(f"{path} is damaged: it has no format_version.")
+    if version > newest:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to {newest}. "
+            "Upgrade multiview-caption."
+        )
+    return content
+
+
+def view_folder(store: Path, name: str) -> Path:
+    """A view's folder. The hash keeps names apart that differ in case or in punctuation."""
+    plain = re.sub(r"[^a-z0-9_-]+", "-", name.lower()).strip("-")[:60]
+    if plain != name:
+        plain += "-" + hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:8]
+    return store / VIEWS_FOLDER / plain

@@ -1,0 +1,181 @@
+"""One shard: an LMDB file that never changes once sealed, with its index beside it."""
+
+import errno
+import os
+import secrets
+import struct
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import lmdb
+
+from extract.store import codec
+from extract.store.environments import open_for_writing, read_value
+from extract.store.errors import DamagedStoreError
+from extract.store.files import partial_path, sync, write_bytes
+from extract.store.index import Entry, ShardIndex
+
+SHARD_SUFFIX, INDEX_SUFFIX = ".mdb", ".index"
+_INDEX_KEY = b"index"
+_COMMIT_BYTES = 8 << 20
+
+
+def _record_key(position: int) -> bytes:
+    """Records go by position, since an image's key can outgrow LMDB's 511 bytes."""
+    return struct.pack(">Q", position)
+
+
+def _file_crc32(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+@dataclass(eq=False)
+class Shard:
+    path: Path
+    index: ShardIndex | None
+    """None if neither the index file nor the shard's own copy can be read."""
+    problem: str | None = None
+    """Why its records cannot be trusted."""
+    index_problem: str | None = None
+    """Why the index file was passed over for the shard's own copy."""
+
+    @property
+    def index_path(self) -> Path:
+        return self.path.with_suffix(INDEX_SUFFIX)
+
+    @classmethod
+    def open(cls, path: Path) -> "Shard":
+        """Reads the index and checks the file's length. `path` is resolved."""
+        shard = cls(path, None)
+        try:
+            shard.index = ShardIndex.decode(shard.index_path.read_bytes())
+        except FileNotFoundError:
+            pass  # a writer stopped between its two renames, and the shard is whole
+        except DamagedStoreError as error:
+            shard.index_problem = str(error)
+        try:
+            size = path.stat().st_size
+            if shard.index is None:
+                shard.index = ShardIndex.decode(read_value(str(path), _INDEX_KEY))
+            elif size != shard.index.shard_bytes:
+                shard.problem = f"it has {size:,} bytes instead of {shard.index.shard_bytes:,}"
+        except FileNotFoundError:
+            shard.problem = "it is missing"
+        except DamagedStoreError as error:
+            shard.problem = str(error)
+        return shard
+
+    def read(self, position: int) -> bytes:
+        return read_value(str(self.path), _record_key(position))
+
+    def touched_since_sealed(self) -> bool:
+        """The index is written last, so a newer shard was copied here or written to."""
+        try:
+            return self.path.stat().st_mtime_ns > self.index_path.stat().st_mtime_ns
+        except FileNotFoundError:
+            return True
+
+    def check(self) -> None:
+        """Read every byte, and note any damage in `problem`."""
+        if self.problem or self.index is None:
+            return
+        # The file's checksum comes first, since LMDB trusts the pages that it walks.
+        if self.index.shard_crc32 not in (None, _file_crc32(self.path)):
+            self.problem = "its content was altered (the checksum does not match)"
+            return
+        try:
+            for position, key in enumerate(self.index.keys):
+                if codec.decode_record(self.read(position)).key != key:
+                    raise DamagedStoreError(f"it does not hold {key!r}, as its index says")
+        except DamagedStoreError as error:
+            self.problem = str(error)
+
+    def write_index(self) -> None:
+        assert self.index is not None
+        self.index = replace(
+            self.index, shard_bytes=self.path.stat().st_size, shard_crc32=_file_crc32(self.path)
+        )
+        write_bytes(self.index_path, self.index.encode())
+        self.index_problem = None
+
+    def delete(self) -> None:
+        # The index goes first: alone, it would report a missing shard.
+        self.index_path.unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
+
+
+class OpenShard:
+    """A shard being filled under a private name, which no reader looks at."""
+
+    def __init__(self, folder: Path) -> None:
+        name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{secrets.token_hex(8)}"
+        self.path = folder / f"{name}{SHARD_SUFFIX}"
+        self.entries: list[Entry] = []
+        self.bytes = 0
+        self._partial = partial_path(self.path)
+        self._pending: list[tuple[bytes, bytes]] = []
+        self._committed_bytes = 0
+        self._environment: lmdb.Environment | None = None
+
+    def add(self, entry: Entry, content: bytes) -> None:
+        self._pending.append((_record_key(len(self.entries)), content))
+        self.entries.append(entry)
+        self.bytes += len(content)
+        if self.bytes - self._committed_bytes >= _COMMIT_BYTES:
+            with self._discarded_on_failure():
+                self._commit()
+
+    def seal(self) -> None:
+        index = ShardIndex.of(self.entries)
+        self._pending.append((_INDEX_KEY, index.encode()))
+        with self._discarded_on_failure():
+            environment = self._commit()
+            needed = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
+            environment.close()
+            # LMDB may leave free pages at the end unwritten, which would look like a cut.
+            os.truncate(self._partial, needed)
+            sync(self._partial)
+            self._partial.rename(self.path)
+        sync(self.path.parent)
+        Shard(self.path, index).write_index()
+
+    def discard(self) -> None:
+        if self._environment is not None:
+            self._environment.close()
+        self._partial.unlink(missing_ok=True)
+
+    def _commit(self) -> lmdb.Environment:
+        # A value takes whole pages of up to 64 kB, and the tree above it a few more.
+        room = sum(2 * len(value) + 256 for _, value in self._pending) + (16 << 20)
+        if self._environment is None:
+            self._environment = open_for_writing(str(self._partial), room)
+        else:
+            self._environment.set_mapsize(self._partial.stat().st_size + room)
+        with self._environment.begin(write=True) as transaction:
+            for key, value in self._pending:
+                transaction.put(key, value, append=True)
+        self._pending.clear()
+        self._committed_bytes = self.bytes
+        return self._environment
+
+    @contextmanager
+    def _discarded_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except lmdb.Error as error:
+            self.discard()
+            # LMDB reports a write that the disk cut short as an I/O error.
+            code = next((c for c in errno.errorcode if os.strerror(c) in str(error)), errno.EIO)
+            reason = f"Cannot write a shard ({error}); is the disk full or read-only?"
+            raise OSError(code, reason, str(self.path.parent)) from error
+        except BaseException:
+            self.discard()
+            raise

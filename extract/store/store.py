@@ -1,0 +1,175 @@
+"""Opening a feature store, and reading from it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from extract.store.errors import DamagedStoreError, InputError
+from extract.store.files import write_json_once
+from extract.store.manifest import (
+    STORE_MANIFEST,
+    VIEW_MANIFEST,
+    VIEWS_FOLDER,
+    StoreManifest,
+    ViewInfo,
+    view_folder,
+)
+from extract.store.record import Record
+from extract.store.skipped import SKIPPED_NAME
+from extract.store.table import ViewTable
+from extract.store.text import read_json
+
+
+class FeatureStore:
+    """A folder of LMDB shards. Reading needs no write permission, and works in any thread or
+    forked process.
+
+    >>> store = FeatureStore("features")
+    >>> store.read(store.keys()[0], "dinov2-s").regions.features
+    """
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self.path = Path(path)
+        manifest = StoreManifest.read(self.path)
+        self.mode = manifest.mode
+        """`amv` or `umv`."""
+        self.primary = manifest.primary
+        self._tables: dict[str, ViewTable] = {}
+        self._infos = self._read_views()
+
+    @property
+    def views(self) -> list[str]:
+        """The views' names: the primary, then the others as they were added."""
+        return list(self._infos)
+
+    def keys(self, views: Sequence[str] | None = None) -> list[str]:
+        """The sorted keys of the images that have all of `views` (by default, every view)."""
+        views = self.views if views is None else views
+        for view in views:
+            self.table(view).require_whole()
+        return self.complete_keys(views)
+
+    def read(self, key: str, view: str | None = None) -> Record:
+        """An image's newest record in `view` (by default, the primary). Arrays are read-only."""
+        view = self.primary if view is None else view
+        try:
+            return self._read(key, view)
+        except FileNotFoundError:  # a compaction has moved the record
+            self.refresh()
+            return self._read(key, view)
+
+    def __repr__(self) -> str:
+        return f"FeatureStore({str(self.path)!r}, mode={self.mode!r}, views={self.views})"
+
+    # The rest serves this project's own writers and trainers, and is private.
+
+    @classmethod
+    def create(cls, path: Path, mode: str, primary: str) -> "FeatureStore":
+        """Open the store at `path`, making it if need be. Refuses one of another kind."""
+        cls.check_place(path)
+        write_json_once(path / STORE_MANIFEST, asdict(StoreManifest(mode, primary)))
+        store = cls(path)
+        store.check_layout(mode, primary if mode == "amv" else None)
+        return store
+
+    @staticmethod
+    def exists(path: Path) -> bool:
+        return (path / STORE_MANIFEST).exists()
+
+    @classmethod
+    def check_place(cls, path: Path) -> None:
+        if not path.exists():
+            return
+        used = not path.is_dir() or any(
+            not entry.name.startswith(".") and entry.name not in (SKIPPED_NAME, "lost+found")
+            for entry in path.iterdir()
+        )
+        if used and not cls.exists(path):
+            raise InputError(
+                f"{path} holds other files and is not a feature store. Give --out a new or "
+                "empty folder."
+            )
+
+    def check_layout(self, mode: str | None, primary: str | None) -> None:
+        for what, stored, wanted in (("mode", self.mode, mode), ("primary", self.primary, primary)):
+            if wanted not in (None, stored):
+                raise InputError(
+                    f"The store {self.path} has the {what} {stored}, not {wanted}. Keep its "
+                    f"{what}, or give --out another folder."
+                )
+
+    def check_recipe(self, info: ViewInfo) -> None:
+        if info.name in self._infos and (found := self._infos[info.name].differences(info)):
+            raise InputError(
+                f"The store {self.path} holds {info.name} with another recipe: here {found}. "
+                "Use the settings that made the store, or give --out another folder."
+            )
+
+    def add_view(self, info: ViewInfo) -> None:
+        """Record a view, or check it against the one of that name."""
+        manifest = {**info.to_json(), "added_ns": time.time_ns()}
+        write_json_once(view_folder(self.path, info.name) / VIEW_MANIFEST, manifest)
+        self._infos = self._read_views()
+        self.check_recipe(info)
+
+    def info(self, view: str) -> ViewInfo:
+        if view not in self._infos:
+            raise InputError(
+                f"The store {self.path} has no view {view!r}; it has "
+                f"{', '.join(self.views) or 'none yet'}."
+            )
+        return self._infos[view]
+
+    def table(self, view: str, *, check_touched: bool = False) -> ViewTable:
+        if (table := None if check_touched else self._tables.get(view)) is None:
+            folder = view_folder(self.path, self.info(view).name)
+            table = self._tables[view] = ViewTable(folder, check_touched=check_touched)
+        return table
+
+    def refresh(self) -> None:
+        """See what has been written since the store was opened."""
+        self._tables = {}
+        self._infos = self._read_views()
+
+    def complete_keys(self, views: Sequence[str]) -> list[str]:
+        """As `keys`, but leaving out the images in damaged shards instead of raising."""
+        if not views:
+            return []
+        first, *others = (self.table(view) for view in views)
+        keys = sorted(set(first.rows).intersection(*(table.rows for table in others)))
+        # Views must come from the same file, and in AMV from the same boxes. A hash of zeros
+        # is one that an import could not know.
+        agree = np.ones(len(keys), bool)
+        for name in ("digest", "boxes_hash") if self.mode == "amv" else ("digest",):
+            known = first.column(name, keys) if others else None
+            for table in others:
+                assert known is not None
+                hashes = table.column(name, keys)
+                known = np.where(known.any(axis=1, keepdims=True), known, hashes)
+                agree &= (hashes == known).all(axis=1) | ~hashes.any(axis=1)
+        return keys if agree.all() else [keys[i] for i in np.flatnonzero(agree)]
+
+    def _read(self, key: str, view: str) -> Record:
+        table = self.table(view)
+        if key in table.lost:
+            table.require_whole()
+        return table.read(key)[1]
+
+    def _read_views(self) -> dict[str, ViewInfo]:
+        found = []
+        for folder in (self.path / VIEWS_FOLDER).glob("[!.]*/"):
+            has_shards = any(folder.glob("[!.]*"))
+            if (path := folder / VIEW_MANIFEST).exists():
+                content = read_json(path)
+                found.append((ViewInfo.from_json(content, path), content.get("added_ns", 0)))
+            elif has_shards:
+                raise DamagedStoreError(
+                    f"{path} is missing. Restore it, or delete {folder} and extract that view "
+                    "again."
+                )
+        found.sort(key=lambda pair: (pair[0].name != self.primary, pair[1]))
+        return {info.name: info for info, _ in found}

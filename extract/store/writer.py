@@ -1,0 +1,104 @@
+"""Adding records. Each writer fills shards of its own, so any number can share a store."""
+
+import time
+from collections.abc import Mapping
+from types import TracebackType
+
+from extract.store import codec
+from extract.store.errors import InputError
+from extract.store.files import remove_abandoned
+from extract.store.index import Entry
+from extract.store.manifest import view_folder
+from extract.store.record import Record
+from extract.store.shard import OpenShard
+from extract.store.store import FeatureStore
+
+SHARD_IMAGES = 10_000
+SHARD_BYTES = 2 << 30
+SEAL_SECONDS = 60.0
+
+
+class StoreWriter:
+    """A context manager. Leaving it seals the open shards, after an interrupt or an error too."""
+
+    def __init__(
+        self,
+        store: FeatureStore,
+        shard_size: int = SHARD_IMAGES,
+        seal_seconds: float = SEAL_SECONDS,
+    ) -> None:
+        self._store, self._shard_size, self._seal_seconds = store, shard_size, seal_seconds
+        self._open: dict[str, OpenShard] = {}
+        self._deadline = 0.0
+        self._last_written: dict[str, int] = {}
+
+    def add(self, records: Mapping[str, Record]) -> None:
+        """Add one image's records, by view. On a `FeatureRangeError` none of them is added."""
+        encoded = {view: codec.encode_record(record) for view, record in records.items()}
+        for view, record in records.items():
+            if not record.key or "\0" in record.key:
+                raise InputError(f"{record.key!r} cannot be a key: it is empty or holds a NUL.")
+            width, expected = record.regions.features.shape[1], self._store.info(view).width
+            if width != expected:
+                raise InputError(
+                    f"{record.key} has features of width {width}, but {view} has {expected}."
+                )
+        for view, record in records.items():
+            content, written_ns = encoded[view], self._next_time(view)
+            sizes = len(record.regions), len(content)
+            entry = Entry(record.key, written_ns, *sizes, record.source, record.boxes_hash)
+            self._append(view, entry, content)
+        self._seal_if_due()
+
+    def copy(self, view: str, entry: Entry, content: bytes) -> None:
+        """Add a record from another shard, unchanged and with its age."""
+        self._append(view, entry, content)
+        self._seal_if_due()
+
+    def seal(self) -> None:
+        # The primary goes first, so that the boxes that other views pooled are never lost.
+        for view in sorted(self._open, key=lambda view: view != self._store.primary):
+            self._open.pop(view).seal()
+
+    def __enter__(self) -> "StoreWriter":
+        for view in self._store.views:
+            remove_abandoned(view_folder(self._store.path, view))
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        try:
+            if not isinstance(error, OSError):
+                self.seal()
+        finally:
+            for shard in self._open.values():
+                shard.discard()
+            self._store.refresh()
+
+    def _next_time(self, view: str) -> int:
+        """Later than every record in the view, even if another machine's clock ran ahead."""
+        if view not in self._last_written:
+            times = self._store.table(view).columns["written_ns"]
+            self._last_written[view] = int(times.max(initial=0))
+        self._last_written[view] = max(time.time_ns(), self._last_written[view] + 1)
+        return self._last_written[view]
+
+    def _append(self, view: str, entry: Entry, content: bytes) -> None:
+        if not self._open:
+            self._deadline = time.monotonic() + self._seal_seconds
+        # Out of the table while it changes: a shard that an interrupt left half changed is
+        # never sealed.
+        shard = self._open.pop(view, None) or OpenShard(view_folder(self._store.path, view))
+        shard.add(entry, content)
+        self._open[view] = shard
+
+    def _seal_if_due(self) -> None:
+        if time.monotonic() >= self._deadline or any(
+            len(shard.entries) >= self._shard_size or shard.bytes >= SHARD_BYTES
+            for shard in self._open.values()
+        ):
+            self.seal()
