@@ -42,12 +42,16 @@ def require_detectron2(purpose: str) -> None:
         )
 
 
+def is_view(name: str) -> bool:
+    prefix, colon, argument = name.partition(":")
+    return prefix + colon in _HUB_VIEWS | _DETECTRON2_VIEWS and bool(colon) == bool(argument)
+
+
 def view_module(name: str) -> str:
     """The module that builds a view. Raises `InputError` unless the view can be built here."""
-    prefix, colon, argument = name.partition(":")
-    entry = prefix + colon
+    entry = "".join(name.partition(":")[:2])
     views = _HUB_VIEWS | _DETECTRON2_VIEWS
-    if entry not in views or (colon and not argument):
+    if not is_view(name):
         close = difflib.get_close_matches(name, [view for view in views if ":" not in view], 1)
         hint = f" Did you mean {close[0]}?" if close else ""
         raise InputError(f"There is no view {name!r}.{hint} The views are {_listed(views)}.")

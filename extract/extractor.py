@@ -1,0 +1,141 @@
+"""Running several views over a stream of images, on shared boxes (AMV) or on their own (UMV)."""
+
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+import torch
+
+from extract.images.decode import Decoded, UnreadableImage
+from extract.images.listing import ImageFile
+from extract.images.pool import decode_ahead
+from extract.resize import Resize
+from extract.store.hardware import usable_cores
+from extract.store.record import FeatureRangeError, Record, Regions
+from extract.store.skipped import Skipped
+from extract.views.base import Picture, View
+
+GPU_BATCH_FACTOR = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    image: ImageFile
+    views: Sequence[str]
+    boxes: np.ndarray | None = None
+    """Boxes for every view to pool. Without them the primary's are used, or each view's own."""
+
+
+@dataclass(eq=False)
+class _Work:
+    task: Task
+    decoded: Decoded
+    regions: dict[str, Regions] = field(default_factory=dict)
+    failure: str | None = None
+
+
+Extracted = dict[str, Record]
+"""One image's records by view, rounded as the store would round them."""
+
+
+class Extractor:
+    def __init__(
+        self,
+        views: Mapping[str, View],
+        primary: str | None,
+        device: torch.device,
+        dtype: torch.dtype = torch.float32,
+        workers: int | None = None,
+    ) -> None:
+        """`primary` is the view whose boxes the others pool: None in UMV."""
+        self.views = dict(sorted(views.items(), key=lambda item: item[0] != primary))
+        self.primary, self.device, self.dtype = primary, device, dtype
+        on_cpu = device.type == "cpu"
+        self.workers = workers or min(16, max(1, usable_cores() // (2 if on_cpu else 1)))
+        smallest = min(view.batch_size for view in views.values())
+        self.batch_size = smallest * (1 if on_cpu else GPU_BATCH_FACTOR)
+
+    def resizes(self, views: Iterable[str]) -> list[Resize]:
+        return [self.views[name].resize for name in views]
+
+    def run(self, tasks: Iterable[Task]) -> Generator[Extracted | Skipped, None, None]:
+        """One result for each task, in order."""
+        images = decode_ahead(
+            tasks, lambda task: (task.image.path, self.resizes(task.views)), self.workers
+        )
+        with closing(images):
+            yield from self.run_decoded(images)
+
+    def run_decoded(
+        self, images: Iterable[tuple[Task, Decoded | UnreadableImage]]
+    ) -> Iterator[Extracted | Skipped]:
+        images = iter(images)
+        while chunk := list(islice(images, self.batch_size)):
+            works = {task: _Work(task, it) for task, it in chunk if isinstance(it, Decoded)}
+            for name in self.views:
+                self._run_view(name, works.values())
+            for task, decoded in chunk:
+                work = works.get(task)
+                if work is None or work.failure:
+                    yield Skipped(task.image.key, (work and work.failure) or str(decoded))
+                else:
+                    size, source = (work.decoded.height, work.decoded.width), work.decoded.source
+                    yield {
+                        name: Record(task.image.key, regions, size, source)
+                        for name, regions in work.regions.items()
+                    }
+
+    def _run_view(self, name: str, works: Iterable[_Work]) -> None:
+        # Only pictures of one shape share a batch: padding would change their features.
+        batches = defaultdict(list)
+        for work in works:
+            if name in work.task.views and not work.failure:
+                shape = work.decoded.pixels[self.views[name].resize].shape
+                batches[shape, self._boxes(work) is None].append(work)
+        for batch in batches.values():
+            self._run_batch(name, batch)
+
+    def _run_batch(self, name: str, batch: Sequence[_Work]) -> None:
+        try:
+            results = self._forward(self.views[name], batch)
+        except (MemoryError, RuntimeError) as error:
+            if not _is_out_of_memory(error):
+                raise
+            results = None  # retried outside this block, whose traceback holds the memory
+        if results is not None:
+            for work, regions in zip(batch, results, strict=True):
+                try:
+                    work.regions[name] = regions.rounded()
+                except FeatureRangeError as error:
+                    work.failure = f"in {name}, {error}"
+        elif len(batch) == 1:
+            batch[0].failure = f"{name} ran out of memory on it"
+        else:
+            half = len(batch) // 2
+            self.batch_size = min(self.batch_size, half)
+            self._run_batch(name, batch[:half])
+            self._run_batch(name, batch[half:])
+
+    @torch.inference_mode()
+    def _forward(self, view: View, batch: Sequence[_Work]) -> list[Regions]:
+        pictures = [
+            Picture(work.decoded.pixels[view.resize], work.decoded.height, work.decoded.width)
+            for work in batch
+        ]
+        boxes = [found for work in batch if (found := self._boxes(work)) is not None]
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            return view.pool(pictures, boxes) if boxes else view.find(pictures)
+
+    def _boxes(self, work: _Work) -> np.ndarray | None:
+        if work.task.boxes is None and self.primary in work.regions:
+            return work.regions[self.primary].boxes
+        return work.task.boxes
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        words in str(error) for words in ("can't allocate memory", "out of memory")
+    )

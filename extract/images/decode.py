@@ -1,0 +1,211 @@
+"""From a file's bytes to the upright RGB image that a viewer would show."""
+
+import io
+import os
+import stat
+import struct
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from extract.images.listing import RAW_SUFFIXES
+from extract.resize import Resize
+from extract.store.record import Source, content_hash
+
+MAX_PIXELS = 300_000_000
+MAX_FILE_BYTES = 2 << 30
+REDUCED_SHORT_SIDE = 720
+"""A large JPEG is decoded at the smallest scale that keeps this. The scale depends on no view,
+so a view's features do not depend on which others run beside it."""
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF", "AVIF", "JPEG2000", "PPM", "PSD")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class UnreadableImage(Exception):
+    """The message is the reason that goes into the list of skipped images."""
+
+
+@dataclass(frozen=True, eq=False)
+class Decoded:
+    source: Source
+    height: int
+    """Of the upright original, like `width`."""
+    width: int
+    pixels: dict[Resize, np.ndarray]
+
+
+def open_upright(path: str | Path) -> Image.Image:
+    """The whole image, upright and in RGB. Raises `UnreadableImage`."""
+    return _decode(read_file(path)[0], reduced=False)[0]
+
+
+def decode_file(path: str, resizes: Sequence[Resize]) -> Decoded:
+    """Decode a file once, and resize it for every view. Raises `UnreadableImage`."""
+    content, source = read_file(path)
+    reducible = [resize for resize in resizes if resize.reduced_decoding]
+    image, (width, height) = _decode(content, reduced=bool(reducible))
+    whole = image if image.size == (width, height) else None
+    pixels = {}
+    for resize in dict.fromkeys(resizes):
+        target = resize.target(width, height)
+        if resize in reducible and target[0] <= image.width and target[1] <= image.height:
+            pixels[resize] = resize.apply(image, target)
+        else:
+            whole = whole or _decode(content, reduced=False)[0]
+            pixels[resize] = resize.apply(whole, target)
+    return Decoded(source, height, width, pixels)
+
+
+def decode_image(image: Image.Image, resizes: Sequence[Resize]) -> Decoded:
+    """As `decode_file`, for an image that is already in memory."""
+    image = _as_seen(image, _orientation(image))
+    pixels = {resize: resize.apply(image, resize.target(*image.size)) for resize in resizes}
+    return Decoded(Source(), image.height, image.width, pixels)
+
+
+def read_file(path: str | Path) -> tuple[bytes, Source]:
+    try:
+        # Without O_NONBLOCK, a named pipe called x.jpg would hang the job.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise UnreadableImage("it is not a regular file")
+            if status.st_size > MAX_FILE_BYTES:
+                raise UnreadableImage(f"the file is above the limit of {MAX_FILE_BYTES >> 30} GiB")
+            with os.fdopen(descriptor, "rb", closefd=False) as file:
+                content = file.read()
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise UnreadableImage(f"it cannot be read: {error.strerror}") from error
+    if not content:
+        raise UnreadableImage("the file is empty")
+    # Pillow would take many of these for TIFFs, and decode only their thumbnails.
+    if Path(path).suffix.lower() in RAW_SUFFIXES:
+        raise UnreadableImage("camera raw files are not supported; export it as JPEG or TIFF")
+    return content, Source(len(content), status.st_mtime_ns, content_hash(content))
+
+
+@cache
+def _formats() -> list[str]:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener(thumbnails=False)
+    Image.init()
+    # Pillow warns above its limit and refuses above twice that; ours is checked in `_load`.
+    if Image.MAX_IMAGE_PIXELS is not None:
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def _decode(content: bytes, *, reduced: bool) -> tuple[Image.Image, tuple[int, int]]:
+    """The image, perhaps at a reduced scale, and the width and height of the upright original."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                return _load(content, reduced)
+            except (OSError, SyntaxError, ValueError):
+                if (bare := _without_metadata(content)) == content:
+                    raise
+                return _load(bare, reduced)
+    except UnreadableImage:
+        raise
+    except Image.DecompressionBombError as error:
+        raise UnreadableImage(f"it has more pixels than the limit of {MAX_PIXELS:,}") from error
+    except UnidentifiedImageError as error:
+        raise UnreadableImage("it is not an image in a supported format, or is damaged") from error
+    except MemoryError as error:
+        raise UnreadableImage("decoding it ran out of memory") from error
+    except Exception as error:  # Pillow's plugins raise nearly every type on damaged input
+        raise UnreadableImage(f"it is truncated or damaged: {error}") from error
+
+
+def _load(content: bytes, reduced: bool) -> tuple[Image.Image, tuple[int, int]]:
+    image = Image.open(io.BytesIO(content), formats=_formats())
+    width, height = image.size
+    if width * height > MAX_PIXELS:
+        raise UnreadableImage(f"its {width}×{height} pixels are above the limit of {MAX_PIXELS:,}")
+    is_jpeg = image.format in ("JPEG", "MPO")
+    if reduced and is_jpeg:
+        image.draft(None, (REDUCED_SHORT_SIDE, REDUCED_SHORT_SIDE))
+    image.load()
+    # Read after loading: the TIFF and HEIF plugins turn the image, and then clear the tag.
+    orientation = _orientation(image)
+    seen = _as_seen(image, orientation)
+    if not is_jpeg:
+        return seen, seen.size
+    return seen, (height, width) if orientation >= 5 else (width, height)
+
+
+def _orientation(image: Image.Image) -> int:
+    with suppress(Exception):  # broken EXIF beside sound pixels
+        image.load()
+        if (orientation := image.getexif().get(ExifTags.Base.Orientation)) in _TURNS:
+            return int(orientation)
+    return 1
+
+
+def _as_seen(image: Image.Image, orientation: int) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        image = _to_eight_bits(image)
+    elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        from PIL import ImageCms
+
+        with suppress(ImageCms.PyCMSError, OSError):  # a broken profile beside sound pixels
+            srgb = ImageCms.createProfile("sRGB")
+            converted = ImageCms.profileToProfile(
+                image, io.BytesIO(profile), srgb, outputMode="RGB"
+            )
+            image = converted or image
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
+    peak = float(values.max())
+    ranges = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
+    white = next((limit for limit in ranges if peak <= limit), peak)
+    return Image.fromarray((values * (255 / white)).clip(0, 255).round().astype(np.uint8))
+
+
+def _without_metadata(content: bytes) -> bytes:
+    """A PNG or a JPEG less its profile and notes, damage in which makes Pillow refuse it."""
+    kept, position = [], 0
+    if content.startswith(b"\x89PNG"):
+        kept, position = [content[:8]], 8
+        while position + 8 <= len(content):
+            length, kind = struct.unpack_from(">I4s", content, position)
+            if kind not in (b"iCCP", b"eXIf", b"iTXt", b"tEXt", b"zTXt"):
+                kept.append(content[position : position + length + 12])
+            position += length + 12
+    elif content.startswith(b"\xff\xd8"):
+        kept, position = [content[:2]], 2
+        while position + 4 <= len(content):
+            marker, length = struct.unpack_from(">HH", content, position)
+            if not 0xFFE0 <= marker <= 0xFFEF:
+                break
+            if marker not in (0xFFE1, 0xFFE2, 0xFFED):
+                kept.append(content[position : position + length + 2])
+            position += length + 2
+    return b"".join([*kept, content[position:]])

@@ -1,0 +1,130 @@
+"""From the IMAGES arguments (files, folders, list files) to keyed image files."""
+
+import errno
+import logging
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from extract.store.errors import InputError
+from extract.store.keys import show_keys
+from extract.store.text import read_text
+
+log = logging.getLogger(__name__)
+
+
+def _suffixes(names: str) -> frozenset[str]:
+    return frozenset(f".{name}" for name in names.split())
+
+
+RAW_SUFFIXES = _suffixes("arw cr2 cr3 dng nef nrw orf pef raf rw2 srw")
+IMAGE_SUFFIXES = RAW_SUFFIXES | _suffixes(
+    "apng avif bmp gif heic heif hif j2k jfif jp2 jpe jpeg jpg jxl mpo pbm pgm png pnm ppm psd "
+    "tif tiff webp"
+)
+_NEVER_IMAGES = _suffixes("csv db json jsonl md tsv txt xml xmp")
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
+_SIGNATURE = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM....\0\0\0\0|II[*+]\0|MM\0[*+]|RIFF....WEBP"
+    rb"|....ftyp(hei[cxms]|hev[cx]|m[is]f1|avi[fs])",
+    re.DOTALL,
+)
+
+
+class ImageFile(NamedTuple):
+    key: str
+    path: str
+    """A string, since a million `Path` objects are slow and large."""
+
+
+def list_images(sources: Sequence[Path]) -> list[ImageFile]:
+    """Every image, in a stable order. Unreadable ones are listed too, to be reported later."""
+    found: dict[str, ImageFile] = {}
+    for source in sources:
+        for image in _images_in(source):
+            first = found.setdefault(image.key, image)
+            if first is not image and Path(first.path).resolve() != Path(image.path).resolve():
+                raise InputError(
+                    f"{first.path} and {image.path} would both have the key {image.key!r}. Give "
+                    "a folder that holds both, or a list file, so that their keys differ."
+                )
+    if not found:
+        others = [entry.name for source in sources if source.is_dir() for entry in source.iterdir()]
+        seen = f" It holds {show_keys(sorted(others))}." if others else ""
+        raise InputError(f"There are no images in {', '.join(map(str, sources))}.{seen}")
+    return list(found.values())
+
+
+def _images_in(source: Path) -> Iterator[ImageFile]:
+    if source.is_dir():
+        yield from _walk(str(source), "", frozenset())
+    elif not source.exists():
+        raise InputError(f"{source} does not exist. Give image files, folders or a list file.")
+    elif source.is_file() and _is_image(source.name, str(source)):
+        yield ImageFile(source.name, str(source))
+    else:
+        yield from _listed(source)
+
+
+def _walk(folder: str, prefix: str, parents: frozenset[Path]) -> Iterator[ImageFile]:
+    if (real := Path(folder).resolve()) in parents:  # a symlink loop
+        return
+    try:
+        with os.scandir(folder) as scan:
+            entries = sorted(scan, key=lambda entry: entry.name)
+    except OSError as error:
+        if not prefix:
+            raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
+        yield ImageFile(prefix, folder)  # reading it fails too, which gets it reported
+        return
+    parents = parents | {real, *real.parents}
+    for entry in entries:
+        try:
+            is_folder = entry.is_dir()
+        except OSError as error:
+            if error.errno == errno.ELOOP:
+                continue
+            is_folder = False
+        if not is_folder:
+            if not entry.name.startswith("._") and _is_image(entry.name, entry.path):
+                yield ImageFile(prefix + entry.name, entry.path)
+        elif entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+            log.info("Not looking in the hidden folder %s; name it to include it.", entry.path)
+        else:
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", parents)
+
+
+def _is_image(name: str, path: str) -> bool:
+    suffix = name[name.rfind(".") :].lower()
+    if suffix in IMAGE_SUFFIXES:
+        return True
+    if suffix in _NEVER_IMAGES or not Path(path).is_file():
+        return False
+    try:
+        with Path(path).open("rb") as file:
+            return _SIGNATURE.match(file.read(16)) is not None
+    except OSError:
+        return False
+
+
+def _listed(listing: Path) -> Iterator[ImageFile]:
+    """One path a line, relative to the list's folder or else to the working folder."""
+    any_exists, keys = False, []
+    for line in read_text(listing).split("\n"):
+        if not (key := line.strip().strip('"')):
+            continue
+        names = dict.fromkeys([key, key.replace("\\", "/")])
+        places = [str(base / name) for base in (listing.parent, Path()) for name in names]
+        path = next(filter(os.path.lexists, places), None)
+        if path is None and key.startswith("#"):
+            continue
+        any_exists = any_exists or path is not None
+        keys.append(key)
+        yield ImageFile(key, path or places[0])
+    if keys and not any_exists:
+        raise InputError(
+            f"{listing} is not an image, and as a list it names no file that exists, beside it or "
+            f"in the working folder: {show_keys(keys)}."
+        )

@@ -1,0 +1,224 @@
+"""Filling a feature store from images: the work of `extract-features`."""
+
+import logging
+import math
+import shutil
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from extract.boxes import read_boxes
+from extract.extractor import Extractor, Task
+from extract.images.listing import ImageFile
+from extract.planning import Planner
+from extract.recipes import (
+    GIVEN_BOXES,
+    PRIMARY_BOXES,
+    describe_view,
+    rebuild_view,
+    recorded_weights,
+)
+from extract.resize import ImageSize
+from extract.store.errors import InputError
+from extract.store.keys import match_keys
+from extract.store.maintenance import tidy
+from extract.store.manifest import MODES
+from extract.store.progress import track
+from extract.store.skipped import Skipped, write_skipped
+from extract.store.store import FeatureStore
+from extract.store.writer import SHARD_IMAGES, StoreWriter
+from extract.views.base import BoxRule, View, ViewRequest
+from extract.views.registry import DEFAULT_VIEWS, load_view, view_module
+from extract.weights import WeightsSearch
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ExtractionConfig:
+    """None means: as the store has it, or the default for a new store."""
+
+    views: Sequence[str] | None = None
+    mode: str | None = None
+    primary: str | None = None
+    boxes: Path | None = None
+    box_rule: BoxRule = BoxRule()
+    image_sizes: Mapping[str, ImageSize] = field(default_factory=dict)
+    grid_sizes: Mapping[str, int] = field(default_factory=dict)
+    weights: Mapping[str, Path] = field(default_factory=dict)
+    shard_size: int = SHARD_IMAGES
+    workers: int | None = None
+    """Decoding processes."""
+
+    def __post_init__(self) -> None:
+        if self.mode not in (None, *MODES):
+            raise InputError(f"--mode is amv or umv, not {self.mode!r}.")
+        if self.views is not None and (not self.views or len(set(self.views)) < len(self.views)):
+            raise InputError("--backbones needs one view or more, each named once.")
+        for name in self.views or ():
+            view_module(name)
+
+
+@dataclass(frozen=True)
+class ExtractionResult:
+    extracted: int
+    """Images that had a view computed in this run."""
+    already_done: int
+    skipped: list[Skipped]
+
+
+def extract_to_store(
+    images: Sequence[ImageFile],
+    out: Path,
+    config: ExtractionConfig,
+    device: torch.device,
+    dtype: torch.dtype = torch.float32,
+) -> ExtractionResult:
+    boxes = read_boxes(config.boxes, [image.key for image in images]) if config.boxes else None
+    store, views, wanted = _open(out, config, device, dtype)
+    if store.mode == "amv" and store.info(store.primary).imported:
+        names = match_keys(store.table(store.primary).rows, [image.key for image in images])
+        ids = {key: str(name) for name, key in names.items()}
+        images = [image._replace(key=ids.get(image.key, image.key)) for image in images]
+
+    planner = Planner(store, wanted, boxes)
+    skipped, plan = [], []
+    with track("Looking for finished work", len(images)) as advance:
+        for image in images:
+            if isinstance(missing := planner.missing_views(image), Skipped):
+                skipped.append(missing)
+            elif missing:
+                plan.append((image, missing))
+            advance(1)
+    done, extracted = len(images) - len(plan) - len(skipped), 0
+    counts = Counter(view for _, missing in plan for view in missing)
+    log.info(
+        "%s images, %s of them done already. Views: %s (%s, primary %s), on %s.",
+        *(f"{len(images):,}", f"{done:,}", ", ".join(wanted), store.mode, store.primary, device),
+    )
+    started = time.monotonic()
+    if plan:
+        for name in counts.keys() - views.keys():
+            views[name] = rebuild_view(store.info(name), config.weights.get(name), device)
+        _report_space(store, counts, boxes)
+        primary = store.primary if store.mode == "amv" else None
+        needed = {name: views[name] for name in counts}
+        extractor = Extractor(needed, primary, device, dtype, config.workers)
+        tasks = (Task(image, names, planner.boxes_for(image, names)) for image, names in plan)
+        with (
+            track("Extracting", len(plan)) as advance,
+            StoreWriter(store, config.shard_size) as writer,
+            closing(extractor.run(tasks)) as results,
+        ):
+            for result in results:
+                if isinstance(result, Skipped):
+                    log.warning("Skipped %s: %s.", result.image, result.reason)
+                    skipped.append(result)
+                else:
+                    writer.add(result)
+                    extracted += 1
+                advance(1)
+    tidy(store, store.views)
+    write_skipped(out, skipped)
+    rate = f" at {extracted / (time.monotonic() - started):.2f} a second" if extracted else ""
+    log.info("Extracted %s images%s into %s.", f"{extracted:,}", rate, out)
+    for view in store.views:
+        store.table(view).require_whole()
+    if not extracted and not done:
+        raise InputError(f"No image could be used; for {skipped[0].image}, {skipped[0].reason}.")
+    return ExtractionResult(extracted, done, skipped)
+
+
+def _open(
+    out: Path, config: ExtractionConfig, device: torch.device, dtype: torch.dtype
+) -> tuple[FeatureStore, dict[str, View], list[str]]:
+    """The store with every wanted view recorded, the views loaded so far, and the wanted names.
+
+    Nothing is written before all views have loaded and agree with what the store holds.
+    """
+    FeatureStore.check_place(out)
+    store = FeatureStore(out) if FeatureStore.exists(out) else None
+    stored = {name: store.info(name) for name in store.views} if store else {}
+    wanted = list(config.views or stored or DEFAULT_VIEWS)
+    for flag, names, allowed in (
+        ("--primary", [config.primary] if config.primary else [], [*wanted, *stored]),
+        ("--weights", config.weights, [*wanted, *stored]),
+        ("--image-size", config.image_sizes, wanted),
+        ("--grid-size", config.grid_sizes, wanted),
+    ):
+        if unknown := [name for name in names if name not in allowed]:
+            raise InputError(f"{flag} names {unknown[0]}, but the views are {', '.join(wanted)}.")
+    if store:
+        store.check_layout(config.mode, config.primary)
+    shaped = config.image_sizes or config.grid_sizes or config.box_rule != BoxRule()
+    if store and stored and not (config.views or shaped or config.weights or config.boxes):
+        return store, {}, wanted  # a bare command continues with the store's own recipes
+
+    views = {}
+    for name in wanted:
+        given = config.weights.get(name)
+        recorded = recorded_weights(stored[name]) if name in stored and not given else None
+        request = ViewRequest(
+            name,
+            WeightsSearch(name, given, recorded),
+            device,
+            image_size=config.image_sizes.get(name),
+            box_rule=config.box_rule,
+            grid_size=config.grid_sizes.get(name),
+        )
+        views[name] = load_view(request)
+        if name in config.grid_sizes and views[name].region_rule["rule"] != "grid":
+            raise InputError(f"--grid-size is for plain backbones, and {name} is a detector.")
+
+    mode = store.mode if store else config.mode or "amv"
+    best = max(wanted, key=lambda name: views[name].rank)
+    primary = store.primary if store else config.primary or best
+    if mode == "amv" and primary not in [*wanted, *stored]:
+        raise InputError(f"The store {out} lacks its primary, {primary}. Add it to --backbones.")
+    if mode == "amv" and config.boxes and primary not in wanted:
+        if stored[primary].recipe.get("regions") != GIVEN_BOXES:
+            raise InputError(f"The views in {out} pool the boxes of {primary}. Leave out --boxes.")
+    infos = []
+    for name, view in views.items():
+        rule = GIVEN_BOXES if config.boxes else view.region_rule
+        rule = PRIMARY_BOXES if mode == "amv" and name != primary else rule
+        infos.append(describe_view(name, view, rule, device, dtype))
+        if store:
+            store.check_recipe(infos[-1])
+    store = FeatureStore.create(out, mode, primary)
+    for info in sorted(infos, key=lambda info: info.name != primary):
+        store.add_view(info)
+    return store, views, wanted
+
+
+def _report_space(
+    store: FeatureStore, counts: Mapping[str, int], boxes: Mapping[str, Sequence] | None
+) -> None:
+    low = high = 0.0
+    for name, count in counts.items():
+        owner = store.primary if store.mode == "amv" else name
+        rule = store.info(owner).recipe.get("regions", {})
+        if boxes:
+            regions = [sum(map(len, boxes.values())) / len(boxes)] * 2
+        elif "cells" in rule:
+            regions = [math.prod(rule["cells"])] * 2
+        elif owner not in counts:
+            regions = [store.table(owner).columns["regions"].mean()] * 2
+        else:
+            regions = [rule["min_boxes"], rule["max_boxes"]]
+        # fp16 features, a summary, boxes and labels, a header, and half a page of rounding
+        sizes = [count * ((n + 1) * (2 * store.info(name).width + 32) + 2500) for n in regions]
+        low, high = low + sizes[0], high + sizes[1]
+    free = shutil.disk_usage(store.path).free
+    expected = _size(low) if low == high else f"{_size(low)} to {_size(high)}"
+    level = logging.WARNING if high > free else logging.INFO
+    log.log(level, "Expecting to need %s of disk space; %s is free.", expected, _size(free))
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"

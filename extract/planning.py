@@ -1,0 +1,99 @@
+"""Deciding what a store still lacks: which views of which images to compute."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from extract.boxes import NO_BOXES
+from extract.images.decode import UnreadableImage, read_file
+from extract.images.listing import ImageFile
+from extract.recipes import takes_given_boxes
+from extract.store.index import Entry
+from extract.store.record import Source, boxes_hash
+from extract.store.skipped import Skipped
+from extract.store.store import FeatureStore
+
+
+class Planner:
+    def __init__(
+        self, store: FeatureStore, views: Sequence[str], boxes: Mapping[str, np.ndarray] | None
+    ) -> None:
+        """`views` are the ones asked for, and `boxes` is from `--boxes`."""
+        self._store, self._boxes = store, boxes
+        self._primary = store.primary if store.mode == "amv" else None
+        self._wanted = {*views, self._primary}
+        self._tables = {view: store.table(view, check_touched=True) for view in store.views}
+        self._imported = {view for view in store.views if store.info(view).imported}
+        self._given = {view for view in store.views if takes_given_boxes(store.info(view))}
+
+    def missing_views(self, image: ImageFile) -> tuple[str, ...] | Skipped:
+        """The views to compute: those never made or lost, and all of an image that changed."""
+        entries = {view: table.entry(image.key) for view, table in self._tables.items()}
+        unchanged = _Comparison(image.path)
+        given = None if self._boxes is None else self._boxes.get(image.key)
+        if self._boxes is not None and given is None:
+            return Skipped(image.key, NO_BOXES)
+
+        missing = []
+        for view, entry in entries.items():  # the primary comes first
+            was_made = entry is not None or image.key in self._tables[view].lost
+            if view in self._imported:
+                if view == self._primary and not (entry and entry.boxes_hash):
+                    return Skipped(image.key, f"the imported primary {view} has no boxes for it")
+            elif (was_made or view in self._wanted) and not (
+                entry
+                and unchanged(entry.source)
+                and self._boxes_hold(view, entries, missing, given)
+            ):
+                missing.append(view)
+
+        if given is not None and self._primary is None:  # --boxes is not for other UMV views
+            return tuple(view for view in missing if view in self._given)
+        if given is None and self._given.intersection(missing):
+            return Skipped(image.key, "the store was made with --boxes, so pass that again")
+        return tuple(missing)
+
+    def boxes_for(self, image: ImageFile, views: Sequence[str]) -> np.ndarray | None:
+        """The boxes that `views` must pool, unless one of them is to find them."""
+        if self._boxes is not None:
+            return self._boxes[image.key]
+        if self._primary is None or self._primary in views:
+            return None
+        return self._store.read(image.key, self._primary).regions.boxes
+
+    def _boxes_hold(
+        self,
+        view: str,
+        entries: Mapping[str, Entry | None],
+        missing: Sequence[str],
+        given: np.ndarray | None,
+    ) -> bool:
+        entry = entries[view]
+        assert entry is not None
+        if view in self._given:
+            return given is None or entry.boxes_hash == boxes_hash(given)
+        if self._primary in (None, view):
+            return True
+        primary = None if self._primary in missing else entries.get(self._primary or "")
+        return primary is not None and entry.boxes_hash == primary.boxes_hash
+
+
+class _Comparison:
+    """Tells whether a file is what a record was made from, reading it at most once."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._digest: str | None = None
+
+    def __call__(self, source: Source) -> bool:
+        try:
+            status = Path(self._path).stat()
+            if status.st_size != source.size:
+                return False
+            if status.st_mtime_ns == source.mtime_ns:
+                return True
+            self._digest = self._digest or read_file(self._path)[1].digest
+        except (OSError, UnreadableImage):
+            return False
+        return self._digest == source.digest

@@ -1,0 +1,50 @@
+"""`dinov2-s`, and `hf:NAME` for a plain backbone: a transformers model as a grid."""
+
+import inspect
+from typing import Any
+
+import torch
+
+from extract.store.errors import InputError
+from extract.views.base import ViewRequest
+from extract.views.feature_map import IMAGENET, GridView, squash, tokens_to_map
+from extract.views.hub_files import find_weights
+from extract.views.transformers_model import build_model
+
+_DINOV2_SMALL = {
+    "architectures": ["Dinov2Model"],
+    "hidden_size": 384,
+    "num_attention_heads": 6,
+    "num_hidden_layers": 12,
+    "image_size": 518,
+    "patch_size": 14,
+}
+
+
+class HubBackbone(GridView):
+    def __init__(self, request: ViewRequest, repository: str, architecture: dict[str, Any]) -> None:
+        self.architecture, self.device = architecture, request.device
+        self.resize = squash(request, (224, 224))
+        self.weights = find_weights(request, repository)
+        self.model = build_model(request, architecture["config"], self.weights).base_model
+        if self.model.main_input_name != "pixel_values":
+            raise InputError(
+                f"{request.name} is neither a detector nor an image backbone. For the image tower "
+                "of CLIP or SigLIP, use timm:NAME."
+            )
+        self.model.to(self.device)
+        resizes = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if resizes else {}
+        self.lay_out_grid(request)
+
+    def feature_map(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        output = self.model(pixel_values=inputs, **self._options).last_hidden_state
+        if output.ndim == 4:
+            return output, output.mean((2, 3))
+        config = self.model.config
+        stride = config.patch_size * 2 ** (len(getattr(config, "depths", [0])) - 1)
+        return tokens_to_map(output, inputs.shape[2] // stride, inputs.shape[3] // stride)
+
+
+def load(request: ViewRequest) -> HubBackbone:
+    return HubBackbone(request, "facebook/dinov2-small", {"config": _DINOV2_SMALL, **IMAGENET})

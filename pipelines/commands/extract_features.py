@@ -1,0 +1,26 @@
+"""`extract-features`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pipelines.commands import options
+from pipelines.commands.base import Command, finish
+
+
+@click.command("extract-features", cls=Command)
+@click.argument("images", nargs=-1, type=options.PATH)
+@click.option("--out", type=options.PATH, default="features", show_default=True, metavar="STORE")
+@options.views
+@options.photos
+@options.device
+def main(images: tuple[Path, ...], out: Path, **settings: Any) -> None:
+    """Run views over IMAGES, and store their regions' features in LMDB shards.
+
+    IMAGES are files, folders or list files, and default to ./images. Running the command again
+    continues it, and adds new images and new views.
+    """
+    from pipelines.extraction import extract_features
+
+    finish(extract_features(images or "images", out, **settings).skipped)

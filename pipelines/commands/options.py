@@ -1,0 +1,105 @@
+"""Flags that several commands take."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from pipelines.device import PRECISIONS
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path)
+POSITIVE = click.IntRange(min=1)
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def comma_separated(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
+
+
+def pairs(flag: str, name: str, metavar: str, kind: click.ParamType, help: str) -> Any:
+    """A repeatable `--flag NAME=VALUE`, passed on as a dict."""
+
+    def parse(context: click.Context, option: click.Parameter, items: tuple[str, ...]) -> Any:
+        parsed = {}
+        for item in items:
+            key, equals, value = item.partition("=")
+            if not (key and equals):
+                raise click.BadParameter(f"expected {metavar}, not {item!r}")
+            parsed[key.strip()] = kind.convert(value, option, context)
+        return parsed
+
+    return click.option(flag, name, metavar=metavar, multiple=True, callback=parse, help=help)
+
+
+device = together(
+    click.option("--device", help="cpu, cuda, cuda:N or mps.  [default: the best one present]"),
+    click.option(
+        "--precision",
+        type=click.Choice(PRECISIONS),
+        help="[default: bf16 on a GPU that has it, else fp32]",
+    ),
+)
+
+photos = together(
+    click.option(
+        "--boxes", type=PATH, help="JSON of key -> [[x1, y1, x2, y2], ...] to pool, not detect."
+    ),
+    pairs("--weights", "weights", "NAME=PATH", PATH, "A view's checkpoint. Repeatable."),
+    click.option("--workers", type=POSITIVE, help="Image decoding processes.  [default: by cores]"),
+)
+
+views = together(
+    click.option(
+        "--backbones",
+        metavar="A,B,C",
+        callback=comma_separated,
+        help="Views: r101, r152, x101, r101-coco, x101-coco, d2:CONFIG, run:DIR, detr-r50, "
+        "dinov2-s, r50, r18, timm:NAME, hf:NAME.  [default: the store's, or detr-r50,dinov2-s]",
+    ),
+    click.option(
+        "--mode",
+        type=click.Choice(["amv", "umv"], case_sensitive=False),
+        help="amv: all views pool the primary's boxes. umv: each finds its own regions.  "
+        "[default: the store's, or amv]",
+    ),
+    click.option("--primary", metavar="VIEW", help="[default: the best detector named]"),
+    click.option("--min-boxes", type=POSITIVE, help="A detector's fewest regions.  [default: 10]"),
+    click.option("--max-boxes", type=POSITIVE, help="A detector's most regions.  [default: 100]"),
+    pairs(
+        "--image-size",
+        "image_sizes",
+        "NAME=PIXELS",
+        click.STRING,
+        "A backbone's square, a detector's short side, or WIDTHxHEIGHT. Repeatable.",
+    ),
+    pairs(
+        "--grid-size",
+        "grid_sizes",
+        "NAME=CELLS",
+        POSITIVE,
+        "Cells along a side of a backbone's grid. Repeatable.  [default: one per 32 pixels or so]",
+    ),
+    click.option(
+        "--shard-size",
+        type=POSITIVE,
+        default=10_000,
+        metavar="IMAGES",
+        show_default=True,
+        help="Seal a shard at this many images, or after a minute.",
+    ),
+)
+
+caption_columns = together(
+    click.option("--image-column", metavar="NAME", help="The captions' column of image names."),
+    click.option("--caption-column", metavar="NAME", help="The captions' column of text."),
+)

@@ -1,0 +1,45 @@
+"""Choosing the device and the precision that a job runs with."""
+
+import os
+from typing import TYPE_CHECKING
+
+from extract.store.errors import InputError
+from extract.store.hardware import usable_cores
+
+if TYPE_CHECKING:
+    import torch
+
+PRECISIONS = ("fp32", "bf16", "fp16")
+
+
+def choose_device(name: str | None) -> "torch.device":
+    """The device named, or else the best one present."""
+    import torch
+
+    if "OMP_NUM_THREADS" not in os.environ:  # torch ignores a container's CPU limit
+        torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+    present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+    if name is None or name == "auto":
+        return torch.device(next((kind for kind, count in present.items() if count), "cpu"))
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise InputError(f"--device is cpu, cuda, cuda:N or mps, not {name!r}.") from None
+    if device.type != "cpu" and (device.index or 0) >= present.get(device.type, 0):
+        raise InputError(f"There is no device {name} here. Leave --device out, or use cpu.")
+    if device.type == "cuda":
+        torch.cuda.set_device(device.index or 0)
+    return device
+
+
+def choose_precision(name: str | None, device: "torch.device") -> "torch.dtype":
+    """The precision named, or else bf16 on a GPU that has it and fp32 anywhere else."""
+    import torch
+
+    has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    name = name or ("bf16" if has_bf16 else "fp32")
+    if name not in PRECISIONS:
+        raise InputError(f"--precision is one of {', '.join(PRECISIONS)}, not {name!r}.")
+    if name == "bf16" and device.type == "cuda" and not has_bf16:
+        raise InputError("This GPU has no bf16. Use --precision fp16 or fp32.")
+    return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[name]

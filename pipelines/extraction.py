@@ -1,0 +1,65 @@
+"""Stage one as a function: what `extract-features` calls."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from extract.images.listing import list_images
+from extract.resize import parse_image_size
+from extract.store.writer import SHARD_IMAGES
+from pipelines.device import choose_device, choose_precision
+
+if TYPE_CHECKING:
+    from extract.job import ExtractionResult
+
+PathName = str | PathLike[str]
+
+
+def as_paths(paths: PathName | Sequence[PathName]) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | PathLike) else [Path(path) for path in paths]
+
+
+def extract_features(
+    images: PathName | Sequence[PathName] = "images",
+    out: PathName = "features",
+    *,
+    backbones: Sequence[str] | None = None,
+    mode: str | None = None,
+    primary: str | None = None,
+    boxes: PathName | None = None,
+    min_boxes: int | None = None,
+    max_boxes: int | None = None,
+    image_sizes: Mapping[str, int | str] | None = None,
+    grid_sizes: Mapping[str, int] | None = None,
+    weights: Mapping[str, PathName] | None = None,
+    shard_size: int = SHARD_IMAGES,
+    workers: int | None = None,
+    precision: str | None = None,
+    device: str | None = None,
+) -> "ExtractionResult":
+    """Add what the store `out` lacks of `images`. The arguments are `extract-features`' flags."""
+    files = list_images(as_paths(images))  # before torch loads, so that a typo costs no wait
+
+    from extract.job import ExtractionConfig, extract_to_store
+    from extract.views.base import BoxRule
+
+    # One bound that is given moves the other's default out of its way.
+    fewest = (
+        min(BoxRule.min_boxes, max_boxes or BoxRule.max_boxes) if min_boxes is None else min_boxes
+    )
+    most = max(BoxRule.max_boxes, fewest) if max_boxes is None else max_boxes
+    config = ExtractionConfig(
+        views=backbones.split(",") if isinstance(backbones, str) else backbones,
+        mode=mode,
+        primary=primary,
+        boxes=None if boxes is None else Path(boxes),
+        box_rule=BoxRule(fewest, most),
+        image_sizes={k: parse_image_size(str(v)) for k, v in (image_sizes or {}).items()},
+        grid_sizes=grid_sizes or {},
+        weights={name: Path(path) for name, path in (weights or {}).items()},
+        shard_size=shard_size,
+        workers=workers,
+    )
+    chosen = choose_device(device)
+    return extract_to_store(files, Path(out), config, chosen, choose_precision(precision, chosen))
