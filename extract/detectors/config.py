@@ -1,0 +1,171 @@
+"""detectron2 configs: read from YAML without running any of it, and kept as flat JSON.
+
+`Settings` are dotted keys with plain values, such as `{"MODEL.RESNETS.DEPTH": 50}`.
+"""
+
+import difflib
+import json
+import logging
+import re
+from ast import literal_eval
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import detectron2
+import yaml
+from detectron2.config import CfgNode, get_cfg
+
+from extract.store.errors import InputError
+from extract.store.text import read_text
+
+log = logging.getLogger(__name__)
+
+Settings = dict[str, Any]
+
+# The keys that shape inference. They are spelled out, so that a recipe stays the same when a
+# later detectron2 adds keys.
+_COMMON_KEYS = {
+    "INPUT": "FORMAT MIN_SIZE_TEST MAX_SIZE_TEST",
+    "MODEL": "META_ARCHITECTURE PIXEL_MEAN PIXEL_STD BACKBONE.NAME",
+    "MODEL.RESNETS": "DEPTH OUT_FEATURES NUM_GROUPS NORM WIDTH_PER_GROUP STRIDE_IN_1X1 "
+    "RES5_DILATION RES2_OUT_CHANNELS STEM_OUT_CHANNELS DEFORM_ON_PER_STAGE DEFORM_MODULATED "
+    "DEFORM_NUM_GROUPS",
+    "MODEL.FPN": "IN_FEATURES OUT_CHANNELS NORM FUSE_TYPE",
+    "MODEL.ANCHOR_GENERATOR": "NAME SIZES ASPECT_RATIOS OFFSET",
+}
+_RCNN_KEYS = {
+    "MODEL.PROPOSAL_GENERATOR": "NAME MIN_SIZE",
+    "MODEL.RPN": "HEAD_NAME IN_FEATURES BBOX_REG_WEIGHTS PRE_NMS_TOPK_TEST POST_NMS_TOPK_TEST "
+    "NMS_THRESH CONV_DIMS",
+    "MODEL.ROI_HEADS": "NAME NUM_CLASSES IN_FEATURES",
+    "MODEL.ROI_BOX_HEAD": "NAME BBOX_REG_WEIGHTS POOLER_RESOLUTION POOLER_SAMPLING_RATIO "
+    "POOLER_TYPE NUM_FC FC_DIM NUM_CONV CONV_DIM NORM CLS_AGNOSTIC_BBOX_REG",
+}
+_RETINANET_KEYS = {
+    "MODEL.RETINANET": "NUM_CLASSES IN_FEATURES NUM_CONVS TOPK_CANDIDATES_TEST BBOX_REG_WEIGHTS "
+    "NORM",
+}
+# The zoo's one use of `eval`, with its spaces removed: three anchor sizes to an octave.
+_OCTAVES = re.compile(
+    re.escape("[[x,x*2**(1.0/3),x*2**(2.0/3)]forxin[") + r"(\d+(?:,\d+)*)" + re.escape("]]")
+)
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Settings:
+    settings: Settings = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            settings |= flatten(value, f"{prefix}{key}.")
+        else:
+            settings[f"{prefix}{key}"] = value
+    return settings
+
+
+def as_json(config: CfgNode) -> Settings:
+    """Every key, with values that a round trip through JSON leaves equal."""
+    return json.loads(json.dumps(flatten(config)))
+
+
+def inference_settings(config: CfgNode) -> Settings:
+    """All that a view needs of a config, and nothing about a machine or about training."""
+    dense = config.MODEL.META_ARCHITECTURE == "RetinaNet"
+    groups = _COMMON_KEYS | (_RETINANET_KEYS if dense else _RCNN_KEYS)
+    keys = [f"{group}.{name}" for group, names in groups.items() for name in names.split()]
+    settings = as_json(config)
+    return {key: settings[key] for key in keys}
+
+
+def make_config(settings: Settings, origin: str, base: CfgNode | None = None) -> CfgNode:
+    """`base`, or detectron2's defaults, with these settings. Errors name `origin`."""
+    config = get_cfg() if base is None else base.clone()
+    defaults = flatten(config)
+    for key, value in settings.items():
+        if key not in defaults:
+            close = difflib.get_close_matches(key, defaults, 1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise InputError(f"{origin}: detectron2 has no key {key}.{hint}")
+        try:
+            config.merge_from_list([key, _like(defaults[key], value)])
+        except (ValueError, AssertionError) as error:
+            raise InputError(
+                f"{origin}: {key} takes a value such as {defaults[key]!r}, not {value!r}."
+            ) from error
+    return config
+
+
+def _like(default: Any, value: Any) -> Any:
+    """`value` in the type of `default`, where they differ only in spelling."""
+    if isinstance(value, str) and not isinstance(default, str):
+        try:
+            value = literal_eval(value)
+        except (ValueError, SyntaxError):
+            return {"true": True, "false": False}.get(value.lower(), value)
+    if type(value) is int and isinstance(default, float):
+        return float(value)
+    if type(value) is int and isinstance(default, tuple):
+        return (value,)
+    return value
+
+
+def zoo_folder() -> Path:
+    return Path(detectron2.__file__).parent / "model_zoo" / "configs"
+
+
+def zoo_configs() -> dict[str, Path]:
+    """The zoo's configs by names such as `COCO-Detection/retinanet_R_50_FPN_3x`."""
+    folder = zoo_folder()
+    paths = sorted(folder.rglob("*.yaml"))
+    return {path.relative_to(folder).with_suffix("").as_posix(): path for path in paths}
+
+
+def read_config(path: Path) -> CfgNode:
+    """A YAML config and its `_BASE_` files. Keys that this detectron2 lacks are left out."""
+    settings = _read_settings(path, ())
+    if settings.get("VERSION", 2) != 2:
+        raise InputError(f"{path} is a version {settings['VERSION']} config; only 2 is read.")
+    if not any(key.startswith("MODEL.") for key in settings):
+        raise InputError(f"{path} is not a detectron2 config: it has no MODEL section.")
+    known = flatten(get_cfg())
+    if unknown := [key for key in settings if key.startswith("MODEL.") and key not in known]:
+        log.warning("%s: detectron2 lacks, and so ignores, %s.", path, ", ".join(unknown))
+    return make_config({key: settings[key] for key in settings if key in known}, str(path))
+
+
+def _read_settings(path: Path, children: tuple[Path, ...]) -> Settings:
+    if path.resolve() in children:
+        raise InputError(f"{path} is its own _BASE_.")
+    try:
+        tree = yaml.load(read_text(path), _loader())
+    except yaml.YAMLError as error:
+        raise InputError(
+            f"{path} is not plain YAML, and code in a config is never run. Write the values "
+            f"out. {' '.join(str(error).split())}"
+        ) from error
+    if not isinstance(tree, dict):
+        raise InputError(f"{path} is not a detectron2 config: it has no sections.")
+    settings = flatten(tree)
+    if (base := settings.pop("_BASE_", None)) is None:
+        return settings
+    parent = path.parent / Path(str(base)).expanduser()
+    if not parent.is_file():
+        parent = zoo_configs().get(str(base).removesuffix(".yaml"), parent)
+    return _read_settings(parent, (*children, path.resolve())) | settings
+
+
+def _loader() -> type[yaml.SafeLoader]:
+    class Loader(yaml.SafeLoader):
+        pass
+
+    def octaves(loader: Loader, node: Any) -> list[list[float]]:
+        source = "".join(map(str, loader.construct_sequence(node)))
+        if not (found := _OCTAVES.fullmatch("".join(source.split()))):
+            raise yaml.YAMLError(f"It asks to evaluate {source!r}.")
+        sizes = map(int, found[1].split(","))
+        return [[size, size * 2 ** (1 / 3), size * 2 ** (2 / 3)] for size in sizes]
+
+    Loader.add_constructor("tag:yaml.org,2002:python/object/apply:eval", octaves)
+    Loader.add_constructor(
+        "tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node, True)
+    )
+    return Loader

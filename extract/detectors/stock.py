@@ -1,0 +1,256 @@
+"""detectron2's own detectors as views: Faster R-CNN in any layout, and RetinaNet.
+
+Shapes: P candidate boxes, R regions, C classes without the background, W feature width.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import RetinaNet
+from detectron2.modeling.poolers import ROIPooler
+from detectron2.structures import Boxes, ImageList
+from torch import Tensor
+
+from extract.checkpoint import load_strictly, read_checkpoint
+from extract.detectors.attribute_rcnn import AttributeRCNN
+from extract.detectors.config import inference_settings, make_config
+from extract.detectors.quiet import quiet
+from extract.detectors.selection import or_whole_image, select_regions
+from extract.resize import ImageSize, Resize
+from extract.store.errors import InputError
+from extract.store.record import Regions
+from extract.views.base import Picture, View, ViewRequest
+from extract.weights import WeightsFile
+
+Maps = dict[str, Tensor]
+
+_BOXES_AT_ONCE = 128
+"""A C4 head takes over a megabyte for each box."""
+_UNUSED_TENSORS = (
+    *("pixel_mean", "pixel_std", "*anchor_generator.cell_anchors.*"),
+    *("roi_heads.mask_head.*", "roi_heads.keypoint_head.*", "sem_seg_head.*"),
+)
+_SUPPORTED = {
+    "MODEL.META_ARCHITECTURE": ("GeneralizedRCNN", "PanopticFPN", "RetinaNet"),
+    "MODEL.PROPOSAL_GENERATOR.NAME": ("RPN",),
+    "MODEL.ROI_HEADS.NAME": ("Res5ROIHeads", "StandardROIHeads"),
+    "INPUT.FORMAT": ("BGR", "RGB"),
+}
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All of a detector but its weights."""
+
+    config: CfgNode
+    classes: Sequence[str] = ()
+    """Empty where the names are not known."""
+    attributes: Sequence[str] = ()
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "config": inference_settings(self.config),
+            "classes": list(self.classes),
+            "attributes": list(self.attributes),
+        }
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any], origin: str) -> "Blueprint":
+        kinds = {"config": dict, "classes": list, "attributes": list}
+        for key, kind in kinds.items():
+            if not isinstance(description.get(key), kind):
+                raise InputError(f"{origin} does not describe a detector: {key!r} is missing.")
+        config = make_config(description["config"], origin)
+        return cls(config, description["classes"], description["attributes"])
+
+    def check(self, origin: str) -> None:
+        settings = inference_settings(self.config)
+        for key, supported in _SUPPORTED.items():
+            if key in settings and settings[key] not in supported:
+                raise InputError(
+                    f"{origin} has {key} {settings[key]!r}. A view needs "
+                    f"{' or '.join(supported)}: a C4, DC5 or FPN Faster R-CNN, or a RetinaNet."
+                )
+
+    def build(self, origin: str) -> Any:
+        """The model on the CPU, with random weights."""
+        self.check(origin)
+        try:
+            if self.config.MODEL.META_ARCHITECTURE == "RetinaNet":
+                return RetinaNet(self.config)
+            return AttributeRCNN(self.config, len(self.attributes))
+        except (AssertionError, LookupError, ValueError, TypeError, RuntimeError) as error:
+            raise InputError(
+                f"detectron2 cannot build the model of {origin}: {type(error).__name__}: {error}"
+            ) from error
+
+    def load(self, path: Path, view: str) -> Any:
+        """The model in evaluation mode, with every tensor from the file."""
+        # Through the description, so that a view built from its recipe is the same view.
+        model = self.from_description(self.describe(), view).build(view)
+        load_strictly(model, read_checkpoint(path), path=path, view=view, ignore=_UNUSED_TENSORS)
+        return model.eval().requires_grad_(False)
+
+
+def detector_view(
+    request: ViewRequest, blueprint: Blueprint, weights: WeightsFile, rank: int = 40
+) -> View:
+    dense = blueprint.config.MODEL.META_ARCHITECTURE == "RetinaNet"
+    return (_RetinaNetView if dense else _RCNNView)(request, blueprint, weights, rank)
+
+
+class _StockView(View):
+    batch_size = 1
+
+    def __init__(
+        self, request: ViewRequest, blueprint: Blueprint, weights: WeightsFile, rank: int
+    ) -> None:
+        config = blueprint.config
+        resnets = config.MODEL.RESNETS
+        modulated = resnets.DEFORM_MODULATED and any(resnets.DEFORM_ON_PER_STAGE)
+        if modulated and request.device.type != "cuda":
+            raise InputError(f"{request.name} has modulated deformable layers, which need CUDA.")
+        self.resize = _resize(config.INPUT, request.image_size, request.name)
+        self.model = blueprint.load(weights.path, request.name).to(request.device)
+        self.weights, self.rank, self.rule = weights, rank, request.box_rule
+        self.architecture = blueprint.describe()
+        self.region_rule = request.box_rule.describe()
+        self.class_names, self.attribute_names = blueprint.classes, blueprint.attributes
+        self.channels = [2, 1, 0] if config.INPUT.FORMAT == "BGR" else [0, 1, 2]
+
+    @quiet()
+    def find(self, pictures: Sequence[Picture]) -> list[Regions]:
+        return [self._find(picture, *self._encode(picture)) for picture in pictures]
+
+    @quiet()
+    def pool(self, pictures: Sequence[Picture], boxes: Sequence[np.ndarray]) -> list[Regions]:
+        pooled = []
+        for picture, given in zip(pictures, boxes, strict=True):
+            _, maps = self._encode(picture)
+            tensor = torch.tensor(given, dtype=torch.float32, device=self.model.device)
+            pooled.append(self._pool(tensor, self._features(picture, maps, tensor)))
+        return pooled
+
+    def _encode(self, picture: Picture) -> tuple[ImageList, Maps]:
+        pixels = torch.tensor(picture.pixels).permute(2, 0, 1)[self.channels]
+        images = self.model.preprocess_image([{"image": pixels}])
+        maps = self.model.backbone(images.tensor.contiguous(memory_format=torch.channels_last))
+        return images, {name: level.float().contiguous() for name, level in maps.items()}
+
+    def _features(self, picture: Picture, maps: Maps, boxes: Tensor) -> Tensor:
+        """[P, W] for boxes in the original's pixels.
+
+        `find` comes this way too, so no rounding can put a stored box on another pyramid level.
+        """
+        chunks = (boxes * boxes.new_tensor(picture.box_scale)).split(_BOXES_AT_ONCE)
+        return torch.cat([self._region_features(maps, Boxes(chunk)) for chunk in chunks]).float()
+
+    @abstractmethod
+    def _region_features(self, maps: Maps, boxes: Boxes) -> Tensor: ...
+
+    @abstractmethod
+    def _find(self, picture: Picture, images: ImageList, maps: Maps) -> Regions: ...
+
+    @abstractmethod
+    def _pool(self, boxes: Tensor, features: Tensor) -> Regions: ...
+
+
+class _RCNNView(_StockView):
+    """A region is a proposal, and its feature is what the classifier reads."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.width = self.model.width
+
+    def _region_features(self, maps: Maps, boxes: Boxes) -> Tensor:
+        return self.model.region_features(maps, [boxes])
+
+    def _find(self, picture: Picture, images: ImageList, maps: Maps) -> Regions:
+        (proposals,), _ = self.model.proposal_generator(images, maps)
+        boxes = _in_original(proposals.proposal_boxes.tensor, picture)
+        boxes = or_whole_image(boxes, picture.height, picture.width)
+        features = self._features(picture, maps, boxes)
+        kept, scores, labels = select_regions(boxes, self._probabilities(features), self.rule)
+        return self._labelled(boxes[kept], features[kept], scores, labels)
+
+    def _pool(self, boxes: Tensor, features: Tensor) -> Regions:
+        return self._labelled(boxes, features, *self._probabilities(features).max(dim=1))
+
+    def _probabilities(self, features: Tensor) -> Tensor:
+        """[P, C]"""
+        return self.model.roi_heads.box_predictor.cls_score(features).float().softmax(dim=1)[:, :-1]
+
+    def _labelled(self, boxes: Tensor, features: Tensor, scores: Tensor, labels: Tensor) -> Regions:
+        fields = {"features": features, "boxes": boxes, "scores": scores, "labels": labels.int()}
+        if self.model.attribute_head is not None:
+            best = self.model.attribute_head(features, labels).float().softmax(dim=1).max(dim=1)
+            fields |= {"attributes": best.indices.int(), "attribute_scores": best.values}
+        return _regions(**fields)
+
+
+class _RetinaNetView(_StockView):
+    """A region is a regressed anchor, and its feature is the mean of its box on the pyramid."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        shapes = self.model.backbone.output_shape()
+        levels = [shapes[name] for name in self.model.head_in_features]
+        self.pooler = ROIPooler(7, [1 / level.stride for level in levels], 0, "ROIAlignV2")
+        self.width = levels[0].channels
+
+    def _levels(self, maps: Maps) -> list[Tensor]:
+        return [maps[name] for name in self.model.head_in_features]
+
+    def _region_features(self, maps: Maps, boxes: Boxes) -> Tensor:
+        return self.pooler(self._levels(maps), [boxes]).mean(dim=(2, 3))
+
+    def _find(self, picture: Picture, images: ImageList, maps: Maps) -> Regions:
+        model, levels = self.model, self._levels(maps)
+        logits, deltas = (
+            torch.cat([level[0].permute(1, 2, 0).reshape(-1, size) for level in output]).float()
+            for output, size in zip(model.head(levels), (model.num_classes, 4), strict=True)
+        )
+        anchors = Boxes.cat(model.anchor_generator(levels)).tensor
+        boxes = _in_original(model.box2box_transform.apply_deltas(deltas, anchors), picture)
+        usable = Boxes(boxes).nonempty()
+        boxes, logits = boxes[usable], logits[usable]
+        if not len(boxes):
+            boxes = or_whole_image(boxes, picture.height, picture.width)
+            logits = logits.new_full((1, model.num_classes), -torch.inf)
+        best = logits.amax(dim=1).argsort(descending=True, stable=True)
+        best = best[: model.test_topk_candidates]
+        kept, scores, labels = select_regions(boxes[best], logits[best].sigmoid(), self.rule)
+        boxes = boxes[best[kept]]
+        features = self._features(picture, maps, boxes)
+        return _regions(features=features, boxes=boxes, scores=scores, labels=labels.int())
+
+    def _pool(self, boxes: Tensor, features: Tensor) -> Regions:
+        return _regions(features=features, boxes=boxes)
+
+
+def _regions(**fields: Tensor) -> Regions:
+    arrays: dict[str, Any] = {name: field.cpu().numpy() for name, field in fields.items()}
+    return Regions(**arrays)
+
+
+def _in_original(boxes: Tensor, picture: Picture) -> Tensor:
+    limits = boxes.new_tensor([picture.width, picture.height] * 2)
+    return (boxes / boxes.new_tensor(picture.box_scale)).clamp(min=0).minimum(limits)
+
+
+def _resize(sizes: CfgNode, size: ImageSize | None, view: str) -> Resize:
+    """The config's test size. Another short side scales the limit on the long side with it."""
+    short, long = sizes.MIN_SIZE_TEST, sizes.MAX_SIZE_TEST
+    if size is None and short <= 0:
+        raise InputError(f"The config of {view} sets no size. Pass --image-size {view}=PIXELS.")
+    size = size or short
+    if not isinstance(size, int):
+        return Resize(size, method="bilinear", reduced_decoding=False)
+    long = round(long * size / short) if short > 0 else max(long, size)
+    return Resize(size, long, "bilinear", reduced_decoding=False)

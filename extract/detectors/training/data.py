@@ -1,0 +1,214 @@
+"""From annotation files and a folder of photos to what is trained on and what is scored."""
+
+import hashlib
+import logging
+import math
+import os
+import re
+import warnings
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal
+
+import numpy as np
+
+from extract.detectors.training.annotations import Annotations, Photo, parse_coco
+from extract.detectors.training.options import TrainingOptions
+from extract.detectors.training.visual_genome import objects_file, parse_visual_genome
+from extract.images.decode import UnreadableImage, open_upright
+from extract.store.errors import InputError
+from extract.store.hardware import usable_cores
+from extract.store.keys import coco_id, is_image_name, match_keys, show_keys
+from extract.store.progress import track
+from extract.store.skipped import Skipped
+from extract.store.text import read_json
+
+log = logging.getLogger(__name__)
+
+MIN_PHOTOS_TO_HOLD_OUT = 100
+HELD_OUT_SHARE, MAX_HELD_OUT = 0.05, 2000
+
+ScoredOn = Literal["validation", "held-out", "training"]
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    training: list[Photo]
+    validation: list[Photo]
+    scored_on: ScoredOn
+    """Where `validation` comes from."""
+    classes: Sequence[str]
+    attributes: Sequence[str]
+    skipped: list[Skipped]
+
+    def describe_validation(self) -> str:
+        return f"{len(self.validation):,} {self.scored_on} photos"
+
+    def describe(self) -> dict[str, Any]:
+        """What must not change between a run's start and its resumption. Folders may move."""
+        return {
+            "training_photos": len(self.training),
+            "validation_photos": len(self.validation),
+            "annotations": self._digest(),
+        }
+
+    def _digest(self) -> str:
+        digest = hashlib.sha256(ascii([list(self.classes), list(self.attributes)]).encode())
+        for photo in (*self.training, *self.validation):
+            digest.update(ascii([photo.name, photo.width, photo.height]).encode())
+            for array in (photo.boxes, photo.labels, photo.attributes, photo.crowds):
+                digest.update(array.tobytes())
+        return digest.hexdigest()[:16]
+
+
+def read_annotations(path: Path) -> Annotations:
+    """COCO instances or Visual Genome, told apart by content."""
+    path = objects_file(path) if path.is_dir() else path
+    content = read_json(path)
+    first = content[0] if isinstance(content, list) and content else None
+    if isinstance(first, dict) and first.keys() & {"objects", "attributes"}:
+        kind, parse = "Visual Genome's", lambda: parse_visual_genome(content, path)
+    elif isinstance(content, dict) and content.keys() >= {"images", "annotations", "categories"}:
+        kind, parse = "COCO's", lambda: parse_coco(content)
+    else:
+        raise InputError(
+            f"{path} is neither COCO instances JSON (with images, annotations and categories) nor "
+            "Visual Genome's attributes.json, scene_graphs.json or objects.json."
+        )
+    try:
+        return parse()
+    except KeyError as error:
+        raise InputError(f"{path} is not in {kind} format: an entry lacks {error}.") from error
+    except (TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{path} is not in {kind} format: {error}.") from error
+
+
+def load_data(options: TrainingOptions) -> TrainingData:
+    annotations = read_annotations(options.annotations)
+    photos = [photo for photo in annotations.photos if photo.has_objects]
+    if empty := len(annotations.photos) - len(photos):
+        log.info("%d photos have no object, and are not used.", empty)
+    if options.leave_out:
+        photos = without(photos, options.leave_out)
+    if not photos:
+        raise InputError(f"{options.annotations} leaves no photo with an object to train on.")
+    training, skipped = usable_photos(photos, options.images)
+
+    scored_on: ScoredOn
+    if options.val_annotations is not None:
+        listed = _relabelled(read_annotations(options.val_annotations), annotations.classes)
+        validation, more = usable_photos(listed, options.val_images or options.images)
+        if not any(photo.has_objects for photo in validation):
+            raise InputError(f"{options.val_annotations} has no object to score.")
+        skipped, scored_on = list(dict.fromkeys(skipped + more)), "validation"
+        trained = {photo.path.resolve() for photo in training}
+        if both := sum(photo.path.resolve() in trained for photo in validation):
+            log.warning("%d of the validation photos are also trained on.", both)
+    elif len(training) < MIN_PHOTOS_TO_HOLD_OUT:
+        validation, scored_on = training, "training"
+        log.warning(
+            "Too few photos to hold some out: AP will show the fit to the training photos, not "
+            "how new ones fare. Pass --val-annotations for that."
+        )
+    else:
+        (training, validation), scored_on = _hold_out(training), "held-out"
+    classes, attributes = annotations.classes, annotations.attributes
+    data = TrainingData(training, validation, scored_on, classes, attributes, skipped)
+    log.info(
+        "%d training photos, %d classes, %d attributes. AP is measured on %s.",
+        *(len(training), len(classes), len(attributes), data.describe_validation()),
+    )
+    return data
+
+
+def without(photos: list[Photo], names: Collection[str]) -> list[Photo]:
+    """The photos that `names` does not mean, whether by file name, COCO id or Flickr id."""
+    files = {PurePosixPath(name).name for name in names}
+    coco_ids = {coco_id(file) for file in files} - {None}
+    flickr_names = (re.fullmatch(r"(\d{7,11})(?:_\w+)?\.jpg", file) for file in files)
+    flickr_ids = {int(found[1]) for found in flickr_names if found}
+    stems = {file for file in files if not file.isdigit()}  # 42 is COCO's id, not Genome's 42.jpg
+
+    def meant(photo: Photo) -> bool:
+        path = PurePosixPath(photo.name)
+        by_id = (photo.coco_id or coco_id(photo.name)) in coco_ids or photo.flickr_id in flickr_ids
+        return by_id or path.name in files or path.stem in stems
+
+    kept = [photo for photo in photos if not meant(photo)]
+    level = logging.INFO if len(kept) < len(photos) else logging.WARNING
+    log.log(level, "--leave-out matches %d of %d photos.", len(photos) - len(kept), len(photos))
+    return kept
+
+
+def usable_photos(photos: list[Photo], folder: Path) -> tuple[list[Photo], list[Skipped]]:
+    """Find and decode every photo now, so that none stops the training hours in."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder of images.")
+    files = {photo.name: photo.name for photo in photos if (folder / photo.name).is_file()}
+    present: list[str] = []
+    if len(files) < len(photos):
+        paths = (Path(root, name) for root, _, names in os.walk(folder) for name in names)
+        present = sorted(str(p.relative_to(folder)) for p in paths if is_image_name(p.name))
+        matched = match_keys((photo.name for photo in photos), present)
+        files = {str(name): file for name, file in matched.items()} | files
+
+    def check(photo: Photo) -> Photo | Skipped:
+        if photo.name not in files:
+            return Skipped(photo.name, f"not found in {folder}")
+        path = folder / files[photo.name]
+        try:
+            width, height = open_upright(path).size
+        except UnreadableImage as error:
+            return Skipped(photo.name, str(error))
+        if not math.isclose(width / height, photo.width / photo.height, rel_tol=0.02):
+            return Skipped(
+                photo.name,
+                f"it is {width}×{height} when upright, but its boxes are for "
+                f"{photo.width}×{photo.height}",
+            )
+        return replace(photo, path=path)
+
+    usable, skipped = [], []
+    with (
+        warnings.catch_warnings(action="ignore"),  # undoes the threads' races over the filters
+        ThreadPoolExecutor(usable_cores()) as pool,
+        track("Checking", len(photos)) as advance,
+    ):
+        for result in pool.map(check, photos):
+            if isinstance(result, Photo):
+                usable.append(result)
+            else:
+                skipped.append(result)
+            advance(1)
+    if files and not usable:
+        first = next(item for item in skipped if item.image in files)
+        raise InputError(f"No photo in {folder} can be used. {first.image}: {first.reason}.")
+    if not usable:
+        raise InputError(
+            f"No annotated photo is in {folder}. The annotations name "
+            f"{show_keys(photo.name for photo in photos)}; the folder has {show_keys(present)}."
+        )
+    return usable, skipped
+
+
+def _relabelled(annotations: Annotations, classes: Sequence[str]) -> list[Photo]:
+    """The photos with labels that index `classes`, matched by name."""
+    if list(annotations.classes) == list(classes):
+        return annotations.photos
+    labels = {name: label for label, name in enumerate(classes)}
+    used = {annotations.classes[label] for photo in annotations.photos for label in photo.labels}
+    if unknown := sorted(used - labels.keys()):
+        raise InputError(
+            f"--val-annotations has classes that are not trained: {show_keys(unknown)}."
+        )
+    table = np.array([labels.get(name, -1) for name in annotations.classes], np.int32)
+    return [replace(photo, labels=table[photo.labels]) for photo in annotations.photos]
+
+
+def _hold_out(photos: list[Photo]) -> tuple[list[Photo], list[Photo]]:
+    """Training and held-out photos, by a hash of their names."""
+    count = min(MAX_HELD_OUT, math.ceil(HELD_OUT_SHARE * len(photos)))
+    ranked = sorted(photos, key=lambda photo: hashlib.sha256(ascii(photo.name).encode()).digest())
+    return ranked[count:], ranked[:count]

@@ -1,0 +1,119 @@
+"""`detector-train` as a function: check everything, then start, resume or report a run."""
+
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from detectron2.engine import launch
+
+from extract.detectors.config import as_json
+from extract.detectors.quiet import quiet
+from extract.detectors.stock import Blueprint
+from extract.detectors.training.data import load_data
+from extract.detectors.training.folder import DetectorFolder
+from extract.detectors.training.imagenet import imagenet_weights
+from extract.detectors.training.loop import Plan, first_model, train
+from extract.detectors.training.options import TrainingOptions
+from extract.detectors.training.recipe import FREE_KEYS, fit_to_data, preset_config
+from extract.store.errors import InputError, JobError
+from extract.store.skipped import Skipped, write_skipped
+from extract.weights import WeightsFile
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    scores: dict[str, Any]
+    """`AP`, `AP50` and `AP75` from 0 to 100, and the `photos` that they were `scored_on`."""
+    skipped: list[Skipped]
+
+
+@quiet()
+def train_detector(
+    options: TrainingOptions, set_up_process: Callable[[], None] | None = None
+) -> TrainingResult:
+    """With several GPUs, the first one's new process calls `set_up_process` to get its logging."""
+    if options.out.exists() and not options.out.is_dir():
+        raise InputError(f"--out must be a folder, and {options.out} is a file.")
+    folder = DetectorFolder(options.out)
+    device = _device(options)
+    gpus = 0 if device == "cpu" else options.gpus
+    earlier = {} if options.overwrite else folder.read_settings() or {}
+    preset = options.preset or earlier.get("preset") or ("fpn" if gpus else "small")
+    config = preset_config(options.backbone, preset, options.overrides, gpus)
+    config.MODEL.DEVICE = device
+    given_weights = options.weights and WeightsFile.at(options.weights).sha256
+
+    data = load_data(options)
+    fit_to_data(config, options.overrides, len(data.training), len(data.classes))
+    blueprint = Blueprint(config, data.classes, data.attributes)
+    settings = {
+        "backbone": options.backbone,
+        "preset": preset,
+        "weights": given_weights,
+        **data.describe(),
+        "config": {key: value for key, value in as_json(config).items() if key not in FREE_KEYS},
+    }
+    with folder.held():
+        earlier = {} if options.overwrite else folder.read_settings() or {}
+        if earlier:
+            _refuse_changes(earlier, settings, folder)
+        finished = bool(earlier) and folder.description.exists()
+        resuming = bool(earlier) and folder.checkpoint.exists()
+        imagenet = None
+        if not finished and not resuming:
+            imagenet = options.weights or imagenet_weights(options.backbone)
+            first_model(blueprint, imagenet)  # fails, if it must, before an old run is deleted
+            folder.start(settings)
+        write_skipped(folder.path, data.skipped)
+        if finished:
+            log.info("The training in %s has already finished.", folder.path)
+        else:
+            log.info(
+                "Training %s (preset %s) on %s: %d steps with batches of %d.",
+                *(options.backbone, preset, device if gpus < 2 else f"{gpus} GPUs"),
+                *(config.SOLVER.MAX_ITER, config.SOLVER.IMS_PER_BATCH),
+            )
+            _launch(Plan(blueprint, data, folder, imagenet, set_up_process), options.gpus)
+    return TrainingResult(folder.read_description()["scores"], data.skipped)
+
+
+def _device(options: TrainingOptions) -> str:
+    present = torch.cuda.device_count()
+    name = options.device or ("cuda" if present else "cpu")
+    if not (found := re.fullmatch(r"cpu|cuda(?::(\d+))?", name)):
+        raise InputError(f"detectron2 trains on --device cpu, cuda or cuda:N, not {name!r}.")
+    needed = max(options.gpus, int(found[1] or 0) + 1)
+    if (name != "cpu" or options.gpus > 1) and present < needed:
+        raise InputError(f"--device and --gpus ask for {needed} of {present} CUDA devices.")
+    if options.gpus > 1 and name != "cuda":
+        raise InputError("--gpus takes the first GPUs; choose them with $CUDA_VISIBLE_DEVICES.")
+    return name
+
+
+def _launch(plan: Plan, processes: int) -> None:
+    try:
+        launch(train, processes, dist_url="auto", args=(plan,))
+    except torch.multiprocessing.ProcessRaisedException as error:
+        # Of an error in another process, only its traceback's text comes back.
+        for kind in (InputError, JobError):
+            if message := str(error).partition(f"\n{kind.__module__}.{kind.__name__}: ")[2]:
+                raise kind(message.strip()) from error
+        raise
+
+
+def _refuse_changes(earlier: dict[str, Any], now: dict[str, Any], folder: DetectorFolder) -> None:
+    before, after = ({**each, **each.get("config", {}), "config": None} for each in (earlier, now))
+    if changes := [
+        f"{key} was {before.get(key)} and is now {value}"
+        for key, value in after.items()
+        if before.get(key) != value
+    ]:
+        raise InputError(
+            f"{folder.path} holds a run with other settings: {'; '.join(changes[:3])}. Use the "
+            "same ones to resume it, choose another --out, or pass --overwrite to start again."
+        )

@@ -1,0 +1,177 @@
+"""One process's part in training: detectron2's trainer, with hooks that log, score and save."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.engine import AMPTrainer, HookBase, SimpleTrainer, create_ddp_model, hooks
+from detectron2.solver import build_lr_scheduler, get_default_optimizer_params
+from detectron2.solver.build import maybe_add_gradient_clipping
+from detectron2.utils import comm
+
+from extract.detectors.attribute_rcnn import AttributeRCNN
+from extract.detectors.quiet import quiet
+from extract.detectors.stock import Blueprint
+from extract.detectors.training.batches import training_batches
+from extract.detectors.training.data import TrainingData
+from extract.detectors.training.folder import DetectorFolder
+from extract.detectors.training.imagenet import load_imagenet
+from extract.detectors.training.scoring import score_detector
+from extract.store.errors import JobError
+from extract.store.progress import Advance, track
+
+log = logging.getLogger(__name__)
+
+LOG_LINES = 50
+"""About how many times a short run logs its losses. A long one does every 100 steps."""
+BASELINE_PHOTOS = 200
+"""Up to this many validation photos are also scored before the first step."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    blueprint: Blueprint
+    data: TrainingData
+    folder: DetectorFolder
+    imagenet: Path | None
+    """The weights to start from. None resumes from the folder's checkpoint."""
+    set_up_process: Callable[[], None] | None = None
+
+
+def first_model(blueprint: Blueprint, imagenet: Path | None) -> AttributeRCNN:
+    torch.manual_seed(blueprint.config.SEED)
+    model = blueprint.build("detector-train")
+    if imagenet is not None:
+        load_imagenet(model, imagenet)
+    return model
+
+
+@quiet()
+def train(plan: Plan) -> None:
+    config = plan.blueprint.config
+    if plan.set_up_process and comm.get_world_size() > 1 and comm.is_main_process():
+        plan.set_up_process()
+    state = None if plan.imagenet else plan.folder.read_checkpoint()
+    start = state["step"] if state else 0
+    model = first_model(plan.blueprint, plan.imagenet)
+    if state:
+        model.load_state_dict(state["model"])
+    model.to(config.MODEL.DEVICE)
+    optimizer = _optimizer(model, config)
+    scheduler = build_lr_scheduler(config, optimizer)
+    trainer = (AMPTrainer if config.SOLVER.AMP.ENABLED else SimpleTrainer)(
+        create_ddp_model(model, broadcast_buffers=False),
+        training_batches(plan.data.training, config, start),
+        optimizer,
+    )
+    recorder = _Recorder(plan, model, state["metrics"] if state else [])
+    trainer.register_hooks(
+        [_Seeder(config.SEED), hooks.LRScheduler(optimizer, scheduler), recorder]
+    )
+    if state:
+        trainer.load_state_dict(state["trainer"])
+        log.info("Resuming from step %d.", start)
+    elif len(plan.data.validation) <= BASELINE_PHOTOS:
+        recorder.score(0)
+    del state
+
+    # It would log the traceback of every error, and then raise it too.
+    logging.getLogger("detectron2.engine.train_loop").disabled = True
+    try:
+        with track("Training", config.SOLVER.MAX_ITER - start, "steps") as recorder.advance:
+            trainer.train(start, config.SOLVER.MAX_ITER)
+    except FloatingPointError as error:
+        raise JobError(
+            f"Training diverged at step {trainer.iter + 1}. Start again with --overwrite and "
+            f"--set SOLVER.BASE_LR={config.SOLVER.BASE_LR / 5:g}."
+        ) from error
+    except torch.OutOfMemoryError as error:
+        raise JobError(
+            f"The GPU's memory is too small for {config.SOLVER.IMS_PER_BATCH} photos a step. "
+            "Start again with --overwrite and a lower --set SOLVER.IMS_PER_BATCH=N."
+        ) from error
+    scores = recorder.score(config.SOLVER.MAX_ITER)
+    if comm.is_main_process():
+        plan.folder.finish(model, plan.blueprint, scores)
+
+
+def _optimizer(model: AttributeRCNN, config: CfgNode) -> torch.optim.Optimizer:
+    """AdamW, with a rate of its own for what ImageNet has trained."""
+    solver = config.SOLVER
+    resnet = getattr(model.backbone, "bottom_up", model.backbone)
+    pretrained = {*resnet.parameters(), *getattr(model.roi_heads, "res5", resnet).parameters()}
+    groups = []
+    for group in get_default_optimizer_params(
+        model,
+        base_lr=solver.BASE_LR,
+        weight_decay=solver.WEIGHT_DECAY,
+        weight_decay_norm=solver.WEIGHT_DECAY_NORM,
+        bias_lr_factor=solver.BIAS_LR_FACTOR,
+        weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
+    ):
+        for old, factor in ((False, 1.0), (True, solver.BACKBONE_LR_FACTOR)):
+            if members := [tensor for tensor in group["params"] if (tensor in pretrained) == old]:
+                groups.append({**group, "params": members, "lr": group["lr"] * factor})
+    optimizer = maybe_add_gradient_clipping(config, torch.optim.AdamW)
+    return optimizer(groups, betas=(solver.MOMENTUM, 0.99), fused=True)
+
+
+class _Seeder(HookBase):
+    """Makes the sampling of anchors and proposals depend on the step, and not on its past."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def before_step(self) -> None:
+        torch.manual_seed(hash((self.seed, self.trainer.iter, comm.get_rank())))
+
+
+class _Recorder(HookBase):
+    """Logs, scores and saves when each is due. Only the first process has losses to write."""
+
+    advance: Advance
+
+    def __init__(self, plan: Plan, model: AttributeRCNN, metrics: list[dict[str, Any]]) -> None:
+        self.plan, self.model, self.metrics = plan, model, metrics
+        self.config = plan.blueprint.config
+        self.losses: dict[str, list[float]] = defaultdict(list)
+
+    def after_step(self) -> None:
+        step, steps = self.trainer.iter + 1, self.trainer.max_iter
+        latest = self.trainer.storage.latest()
+        for name, (value, _) in latest.items():
+            if "loss" in name:
+                self.losses[name].append(value)
+        self.advance(1)
+        saving = step % self.config.SOLVER.CHECKPOINT_PERIOD == 0 or step == steps
+        if self.losses and (saving or step % min(100, max(1, steps // LOG_LINES)) == 0):
+            means = {name: fmean(values) for name, values in self.losses.items()}
+            self.losses.clear()
+            self._record({"step": step, "lr": latest["lr"][0], **means})
+            if saving:
+                log.info("Step %d of %d: loss %.3f.", step, steps, means["total_loss"])
+        period = self.config.TEST.EVAL_PERIOD
+        if period > 0 and step % period == 0 and step < steps:
+            self.score(step)
+        if saving and comm.is_main_process():
+            state = {"model": self.model.state_dict(), "trainer": self.trainer.state_dict()}
+            self.plan.folder.save_checkpoint({"step": step, "metrics": self.metrics, **state})
+
+    def score(self, step: int) -> dict[str, Any]:
+        data = self.plan.data
+        scores = score_detector(self.model, data.validation, self.config)
+        if scores:
+            self._record({"step": step, **scores})
+            figures = ", ".join(f"{name} {value:.1f}" for name, value in scores.items())
+            log.info("Step %d: %s on %s.", step, figures, data.describe_validation())
+        return {**scores, "photos": len(data.validation), "scored_on": data.scored_on}
+
+    def _record(self, line: dict[str, Any]) -> None:
+        self.metrics.append(line)
+        self.plan.folder.write_metrics(self.metrics)

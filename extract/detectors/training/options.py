@@ -1,0 +1,63 @@
+"""What a detector's training is told. The command's help reads this, so it imports no torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from extract.store.errors import InputError
+
+
+class Backbone(NamedTuple):
+    repository: str
+    """Its ImageNet weights on the Hugging Face hub."""
+    depth: int
+    groups: int = 1
+    group_width: int = 64
+
+
+BACKBONES = {
+    "r18": Backbone("timm/resnet18.a1_in1k", 18),
+    "r34": Backbone("timm/resnet34.a1_in1k", 34),
+    "r50": Backbone("timm/resnet50.a1_in1k", 50),
+    "r101": Backbone("timm/resnet101.a1_in1k", 101),
+    "r152": Backbone("timm/resnet152.a1_in1k", 152),
+    "x50": Backbone("timm/resnext50_32x4d.a1_in1k", 50, 32, 4),
+    "x101": Backbone("timm/resnext101_32x8d.tv2_in1k", 101, 32, 8),
+}
+PRESETS = ("small", "fpn", "c4")
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    images: Path
+    annotations: Path
+    """COCO instances JSON, or Visual Genome's folder or one of its files of objects."""
+    backbone: str
+    out: Path
+    val_annotations: Path | None = None
+    """None holds out a part of `annotations`, if they have enough photos."""
+    val_images: Path | None = None
+    """None is `images`."""
+    leave_out: frozenset[str] = frozenset()
+    """Photos never to train on, by a caption set's file names or COCO ids."""
+    weights: Path | None = None
+    """The backbone's ImageNet weights, named as timm and torchvision do. None downloads them."""
+    preset: str | None = None
+    """None is that of the run being resumed, else `fpn` on a GPU and `small` on a CPU."""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """detectron2's dotted keys."""
+    device: str | None = None
+    """`cpu`, `cuda` or `cuda:N`. None is the best one present."""
+    gpus: int = 1
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        if self.backbone not in BACKBONES:
+            raise InputError(f"--backbone is one of {', '.join(BACKBONES)}, not {self.backbone!r}.")
+        if self.preset not in (None, *PRESETS):
+            raise InputError(f"--preset is one of {', '.join(PRESETS)}, not {self.preset!r}.")
+        if self.val_images is not None and self.val_annotations is None:
+            raise InputError("--val-images needs --val-annotations.")
+        if self.gpus < 1:
+            raise InputError(f"--gpus must be at least 1, not {self.gpus}.")

@@ -1,0 +1,32 @@
+"""`run:DIR`: a detector that `detector-train` wrote."""
+
+from pathlib import Path
+
+from extract.detectors.quiet import quiet
+from extract.detectors.stock import Blueprint, detector_view
+from extract.detectors.training.folder import DetectorFolder
+from extract.store.errors import InputError
+from extract.views.base import View, ViewRequest
+from extract.weights import WEIGHTS_VARIABLE
+
+
+@quiet()
+def load(request: ViewRequest) -> View:
+    folder = DetectorFolder(Path(request.argument).expanduser())
+    if request.architecture is None:
+        blueprint = folder.read_blueprint()
+    else:
+        blueprint = Blueprint.from_description(
+            request.architecture, f"The recipe of {request.name}"
+        )
+
+    def own_weights() -> Path:
+        if not folder.weights.is_file():
+            raise InputError(
+                f"{request.name} needs {folder.weights}, which is not there. Pass the file as "
+                f"--weights {request.name}=PATH, or put it in the folder that "
+                f"${WEIGHTS_VARIABLE} names."
+            )
+        return folder.weights
+
+    return detector_view(request, blueprint, request.weights.find(own_weights))
