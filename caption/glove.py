@@ -27,6 +27,8 @@ def read_glove(path: Path, words: Collection[str]) -> tuple[dict[str, np.ndarray
             return _read(path, lines, set(words))
     except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, UnicodeError) as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Fetch it again.") from error
+    except RuntimeError as error:  # zipfile's word for a password or an unknown compression
+        raise InputError(f"Cannot unpack {path} ({error}). Give the unpacked file.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
@@ -95,8 +97,7 @@ def _irregular(line: str, width: int, where: str) -> tuple[str, str]:
     """The word and the numbers of a line with spaces in its word, or more than one between."""
     fields = [field for field in line.split(" ") if field]
     count = _count_numbers(fields[1:])
-    # glove.840B has words such as "at 10", so one number too many may belong to the word.
-    if count < width or (count > width and not fields[-width - 1].isdecimal()):
+    if count != width:
         raise InputError(f"{where} has {count} numbers, but the file's vectors have {width}.")
     return " ".join(fields[:-width]), " ".join(fields[-width:])
 

@@ -56,10 +56,10 @@ class CaptionSet:
         if split is None:
             raise InputError(f"There is no split {name!r}. Choose train, val or test.")
         if split not in self._given or split == "train":
-            everyone = self._derive(split, {image.name for image in matched.values()})
+            members = self._derive(split, {image.name for image in matched.values()})
         else:
-            everyone = self._named(split)
-        keys = [key for key, image in matched.items() if image.name in everyone]
+            members = self._named(split)
+        keys = [key for key, image in matched.items() if image.name in members]
         if not keys:
             raise InputError(self._explain_empty(split, matched))
         return sorted(keys, key=lambda key: (isinstance(key, str), key))
@@ -83,15 +83,17 @@ class CaptionSet:
         ids = {str(id): image for id, image in by_id.items() if not image or id != image.name}
         for key in keys:
             offer(key, ids.get(str(key)))
-        if len(found) < min(len(keys), len(by_name)):
-            for loose, name in match_keys(keys, by_name).items():
-                if str(loose) not in ids:
-                    offer(loose, by_name[name])  # type: ignore[arg-type]
-        if ids and len(found) < min(len(keys), len(by_name)):
-            for loose, id in match_keys(keys, ids).items():
-                other = ids[id]
-                if other and coco_id(other.name) is None and coco_id(str(loose)) is not None:
-                    offer(loose, other)  # type: ignore[arg-type]
+        most = min(len(keys), len(by_name))
+        if len(found) < most:
+            alike = match_keys(keys, by_name)
+            for key in keys:
+                if key in alike and str(key) not in ids:
+                    offer(key, by_name[alike[key]])
+        if ids and len(found) < most:  # a COCO file name for an image that was renamed
+            alike = match_keys((key for key in keys if coco_id(str(key)) is not None), ids)
+            for key in keys:
+                if key in alike and (other := ids[alike[key]]) and coco_id(other.name) is None:
+                    offer(key, other)
         return {key: found[key] for key in keys if key in found}
 
     @cached_property

@@ -16,7 +16,8 @@ from extract.store.text import parse_json
 
 log = logging.getLogger(__name__)
 
-_START = re.compile(r"\s*(\{|\[\s*([\[\]{\"]|\Z))")
+# After a comment or a Markdown fence too, so that the error names that line.
+_START = re.compile(r"\s*(?:(?://|#|```).*\n\s*)*+(\{|\[\s*([\[\]{\"]|\Z))")
 _TWO_LINES = re.compile(r"\s*(\{[^\n]*\})[ \t]*\n\s*\S")
 
 

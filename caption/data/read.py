@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -83,16 +84,21 @@ def _is_results(path: Path) -> bool:
 
 
 def _read_sources(paths: list[Path], columns: Columns) -> list[Source]:
-    # train/ and val/ may each hold a 1.jpg, so with several folders a name starts with its own.
-    several = sum(path.is_dir() or path.name in METADATA for path in paths) > 1
+    # train/ and val/ may each hold a 1.jpg, so names start from what the folders have in common.
+    folders = {
+        path: (path if path.is_dir() else path.parent).resolve()
+        for path in paths
+        if path.is_dir() or path.name in METADATA
+    }
+    common = os.path.commonpath(list(folders.values())) if folders else ""
     sources = []
     for path in paths:
-        if path.is_dir():
-            prefix = f"{path.resolve().name}/" if several else ""
-            sources += read_folder(path, columns, prefix=prefix)
-        elif several and path.name in METADATA:
-            prefix = f"{path.parent.resolve().name}/"
-            sources.append(read_metadata(path.parent, path.name, columns, prefix))
+        if path in folders:
+            prefix = "".join(f"{part}/" for part in folders[path].relative_to(common).parts)
+            if path.is_dir():
+                sources += read_folder(path, columns, prefix=prefix)
+            else:
+                sources.append(read_metadata(path.parent, path.name, columns, prefix))
         else:
             sources.append(read_file(path, columns))
     alone = len(sources) == 1 and sources[0].is_token_file

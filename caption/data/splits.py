@@ -1,8 +1,11 @@
 """The names of the splits, and the stable split that is made where the files give none."""
 
 import hashlib
+import logging
 import re
 from collections.abc import Collection
+
+log = logging.getLogger(__name__)
 
 SPLITS = {
     **dict.fromkeys(("train", "training", "restval"), "train"),
@@ -45,12 +48,13 @@ class HashSplit:
         total = len(ranked)
         val = sum(self._rank[name] < self._train.start for name in ranked)
         test = sum(self._rank[name] >= self._train.stop for name in ranked)
+        own = _part(ranked, val, test, split)
         if total >= self._parts and not self._is_selection(total, val, test):
             val, test = self._fill(total, val, test)
-        parts = {"val": ranked[:val], "train": ranked[val : total - test]}
-        chosen = parts.get(split, ranked[total - test :])
-        if not chosen and total == 1 < len(self._rank):
-            return set(ranked)  # the results for a part that took its nearest image
+        # One image alone may be the results for a part that took its nearest image.
+        chosen = ranked if total == 1 < len(self._rank) else _part(ranked, val, test, split)
+        if chosen and not own:
+            log.warning("None of these images falls in %s, so it takes %r.", split, chosen[0])
         return set(chosen)
 
     def _is_selection(self, total: int, val: int, test: int) -> bool:
@@ -67,6 +71,11 @@ class HashSplit:
         while val + test >= total:
             val, test = (val - 1, test) if val > test else (val, test - 1)
         return val, test
+
+
+def _part(ranked: list[str], val: int, test: int, split: str) -> list[str]:
+    end = len(ranked) - test
+    return {"val": ranked[:val], "train": ranked[val:end], "test": ranked[end:]}[split]
 
 
 def _hash(name: str) -> int:

@@ -19,10 +19,11 @@ log = logging.getLogger(__name__)
 
 _DELIMITERS = "\t,;|"
 _LOOK_AHEAD = 30  # rows in which a header, or the first data, must appear
-_TOKEN = re.compile(r'\s*("?)([^\t,;|"]+?)#\d+\1(?:\s*[\t,;|]|\s|\Z)(.*)')
+_TOKEN = re.compile(r'\s*("?)([^\t,;|"]+?)#\d+\1(?:\s*[\t,;|]|\s|\Z)(.*)', re.DOTALL)
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _IMAGE_CELL = re.compile(IMAGE_SUFFIX + r'(#\d+)?"? *([\t,;|]|$)', re.IGNORECASE | re.MULTILINE)
 _NUMBERED = re.compile(f"({IMAGE_SUFFIX})#\\d+\\Z", re.IGNORECASE)
+_JOINED = "rows whose extra cells were read as the rest of the caption"
 
 Row = tuple[int, list[str]]  # the number of its first line, and its cells
 
@@ -86,12 +87,14 @@ def _cells(lines: list[str], index: int, mark: str) -> tuple[list[str], int]:
     line = lines[index]
     if '"' not in line:
         return line.split(mark), 1
-    rest = (lines[at].rstrip(" ") + "\n" for at in range(index, len(lines)))
+    rest = (lines[at] + "\n" for at in range(index, len(lines)))
     padded = re.search(f'{re.escape(mark)} +"', line) is not None
     reader = csv.reader(rest, delimiter=mark, strict=True, skipinitialspace=padded)
     try:
         cells = next(reader)
     except csv.Error:
+        if line.endswith(" "):  # perhaps only after the closing quote
+            return _cells([line.rstrip(" ")], 0, mark)
         return [_unquote(cell) for cell in line.split(mark)], 1
     # An unclosed quote must not swallow the rows up to the next one.
     if any(names_images(cell.partition("\n")[2]) for cell in cells):
@@ -120,19 +123,21 @@ def _before_data(rows: list[Row]) -> Iterator[Row]:
 
 
 def _is_token_line(line: str) -> bool:
-    return (match := _TOKEN.match(line)) is not None and (
-        " " not in match[2] or is_image_name(match[2])
-    )
+    match = _TOKEN.match(line)
+    return match is not None and ("\t" in line or is_image_name(match[2]))
 
 
 def _read_tokens(path: Path, lines: list[str]) -> Source:
-    entries, unusable = [], []
-    for number, line in enumerate(lines, 1):
-        if match := _TOKEN.match(line):
-            entries.append(Entry(match[2], (_unquote(match[3]),)))
-        elif line.strip(_DELIMITERS + " "):
+    entries, unusable, joined = [], [], []
+    for number, cells in _rows(lines, "\t"):
+        if match := _TOKEN.match("\t".join(cells)):
+            entries.append(Entry(match[2], (match[3] if len(cells) > 1 else _unquote(match[3]),)))
+            if len(cells) > 2:
+                joined.append(number)
+        elif "".join(cells).strip(_DELIMITERS + " "):
             unusable.append(number)
-    _report(path, "lines that don't start with NAME#NUMBER", unusable)
+    _report(path, "lines that don't start with NAME#NUMBER, left out", unusable)
+    _report(path, _JOINED, joined)
     return Source(path, entries, is_token_file=True)
 
 
@@ -195,12 +200,8 @@ def _read_rows(path: Path, rows: Iterator[Row], mark: str, layout: Layout, width
             captions = [text for text in captions if text.strip()]
         split = None if layout.split is None else cells[layout.split]
         entries.append(Entry(name, tuple(captions), parse_split(split, f"{origin}, line {number}")))
-    _report(path, "rows without an image's name", unusable)
-    if joined:
-        log.warning(
-            "%s: rows whose extra cells were read as the rest of the caption: %d (line %s)",
-            *(path, len(joined), show_keys(joined)),
-        )
+    _report(path, "rows without an image's name, left out", unusable)
+    _report(path, _JOINED, joined)
     return Source(path, entries, is_split_list=not layout.captions)
 
 
@@ -220,4 +221,4 @@ def _unpack(cell: str) -> list[str]:
 
 def _report(path: Path, what: str, numbers: list[int]) -> None:
     if numbers:
-        log.warning("%s: %s, left out: %d (line %s)", path, what, len(numbers), show_keys(numbers))
+        log.warning("%s: %s: %d (line %s)", path, what, len(numbers), show_keys(numbers))

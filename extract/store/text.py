@@ -17,6 +17,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_CONTAINERS = (b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"PAR1\x15")
 
 
 def read_text(path: Path) -> str:
@@ -25,7 +26,9 @@ def read_text(path: Path) -> str:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    return _decode(content, path).replace("\r\n", "\n").replace("\r", "\n")
+    text = _decode(content, path).replace("\r\n", "\n").replace("\r", "\n")
+    # Joining files leaves their marks inside (`cat`) or a Ctrl-Z at the end (`copy`).
+    return text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
 
 
 def read_json(path: Path) -> Any:
@@ -36,9 +39,13 @@ def parse_json(text: str, origin: str) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in text else ""
         raise InputError(
-            f"{origin} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}."
+            f"{origin} is not valid JSON: {error.msg.removesuffix(' at')} at {line}column "
+            f"{error.colno}."
         ) from error
+    except ValueError as error:
+        raise InputError(f"{origin} has a number too long to be read.") from error
     except RecursionError as error:
         raise InputError(f"{origin} is nested too deeply to be read as JSON.") from error
 
@@ -46,10 +53,15 @@ def parse_json(text: str, origin: str) -> Any:
 def _decode(content: bytes, path: Path) -> str:
     encoding = next((name for mark, name in _MARKS if content.startswith(mark)), None)
     head = content[:4096]
+    if head.startswith(_CONTAINERS):
+        raise InputError(
+            f"{path} is not a text file but an archive, a spreadsheet or a Parquet file. "
+            "Unpack it, or save it as CSV or JSON."
+        )
     if encoding is None and b"\0" in head:
         even, odd = head[0::2].count(0), head[1::2].count(0)
         if min(even, odd) * 8 > max(even, odd) or max(even, odd) * 4 < len(head):
-            raise InputError(f"{path} is not a text file.")
+            raise InputError(f"{path} is not a text file: byte {head.index(0)} is NUL.")
         encoding = "utf-16-le" if odd > even else "utf-16-be"
     try:
         return content.decode(encoding or "utf-8")
