@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors.torch
@@ -29,24 +29,24 @@ def read_checkpoint(path: Path) -> dict[str, torch.Tensor]:
     The format is told by content. Training state beside the model is left out.
     """
     try:
-        with path.open("rb") as file:
-            head = file.read(1024)
+        file = path.open("rb")
     except OSError as error:
         raise InputError(f"Cannot read the weights {path}: {error.strerror}.") from error
-    if is_web_page(head):
-        raise InputError(f"{path} is a web page, not a checkpoint.")
-    if head.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path} is a Git LFS pointer, not a checkpoint. Run `git lfs pull`.")
-    try:
-        return _model_tensors(_parse(path, head), path)
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # the parsers raise nearly every type on damaged input
-        if code := re.search(r"GLOBAL (\w+(?:\.\w+)*) (?:was not|whose)", str(error)):
-            raise _refusal(path, code[1]) from error
-        raise InputError(
-            f"{path} is cut short, damaged or not a checkpoint ({path.stat().st_size:,} bytes)."
-        ) from error
+    with file:
+        try:
+            return _model_tensors(_parse(path, file), path)
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # the parsers raise nearly every type on damaged input
+            code = re.search(r"GLOBAL (\S+) (?:was not|whose)", str(error))
+            if code and file.read(1):  # a file cut within a harmless name is refused alike
+                raise InputError(
+                    f"{path} was not loaded, because it would run code ({code[1]}). If you trust "
+                    "the file, load it yourself and save only its tensors with torch.save."
+                ) from error
+            raise InputError(
+                f"{path} is cut short, damaged or not a checkpoint ({path.stat().st_size:,} bytes)."
+            ) from error
 
 
 def load_strictly(
@@ -97,10 +97,16 @@ def load_strictly(
     )
 
 
-def _parse(path: Path, head: bytes) -> Any:
+def _parse(path: Path, file: BinaryIO) -> Any:
+    head = file.read(1024)
+    file.seek(0)
     if head[4:9] == b"\0\0\0\0{":  # the high bytes of the header's length, then its JSON
         return safetensors.torch.load_file(path)
-    with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+    if is_web_page(head):
+        raise InputError(f"{path} is a web page, not a checkpoint.")
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not a checkpoint. Run `git lfs pull`.")
+    with warnings.catch_warnings(action="ignore"):
         if not head.startswith(_ZIP_MAGIC) and _LEGACY_MAGIC not in head[:32]:
             return _ArrayUnpickler(file, encoding="latin1").load()
         allowed: list[Any] = [(value, name) for name, value in _numpy_globals().items()]
@@ -132,13 +138,6 @@ class _ArrayUnpickler(pickle.Unpickler):
             return (allowed | _numpy_globals())[f"{module}.{name}"]
         except KeyError:  # worded as torch words it, so that one pattern finds both
             raise pickle.UnpicklingError(f"GLOBAL {module}.{name} was not allowed") from None
-
-
-def _refusal(path: Path, code: str) -> InputError:
-    return InputError(
-        f"{path} was not loaded, because it would run code ({code}). If you trust the file, load "
-        "it yourself and save only its tensors: torch.save(model.state_dict(), PATH)."
-    )
 
 
 def _model_tensors(content: Any, path: Path) -> dict[str, torch.Tensor]:

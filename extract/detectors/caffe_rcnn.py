@@ -147,9 +147,10 @@ class CaffeRPN(nn.Module):
         self, feature_map: torch.Tensor, size: tuple[int, int], scale: torch.Tensor
     ) -> torch.Tensor:
         hidden = self.rpn_head.conv(feature_map).relu_()
-        # A two-way softmax ranks as the difference of its logits does, which never saturates.
-        background, foreground = self.rpn_head.objectness_logits(hidden).chunk(2, dim=1)
-        scores = per_anchor(foreground) - per_anchor(background)
+        # The publishers rank by the softmax, which can saturate in float32 and so differs from
+        # ranking by logits. Ties stay in the anchors' order, whatever the machine's sort would do.
+        logits = self.rpn_head.objectness_logits(hidden).float().contiguous()
+        scores = per_anchor(logits.unflatten(1, (2, -1)).softmax(dim=1)[:, 1])
         anchors = inclusive_to_exclusive(self.anchor_generator([feature_map])[0].tensor)
         boxes = decode(self.rpn_head.anchor_deltas(hidden), anchors)
         boxes = boxes.clamp(min=0).minimum(boxes.new_tensor(size[::-1] * 2) - 1)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from extract.checkpoint import load_strictly, read_checkpoint
 from extract.detectors import vocabulary
@@ -37,6 +38,9 @@ class Published:
 
 
 class PublishedView(View):
+    # Batching changes a convolution's last bits, which is enough to reorder tied proposals.
+    batch_size = 1
+
     def __init__(self, published: Published, request: ViewRequest) -> None:
         self.weights, model = _load(published, request)
         model.eval().requires_grad_(False).fold_norms()
@@ -48,25 +52,24 @@ class PublishedView(View):
         self.resize = Resize(size, long_side, published.resize_method, reduced_decoding=False)
         self.width, self.architecture, self.rank = model.width, model.architecture, published.rank
         self.region_rule = {**self.box_rule.describe(), "nms": NMS_THRESHOLD}
-        self.batch_size = 1 if self.device.type == "cpu" else 4
         if published.has_names:
             self.class_names = vocabulary.names("objects")
             self.attribute_names = vocabulary.names("attributes")
 
     def find(self, pictures: Sequence[Picture]) -> list[Regions]:
-        return list(map(self._find, pictures, self._feature_maps(pictures)))
+        return [self._find(picture) for picture in pictures]
 
     def pool(self, pictures: Sequence[Picture], boxes: Sequence[np.ndarray]) -> list[Regions]:
-        found = []
-        for picture, feature_map, given in zip(
-            pictures, self._feature_maps(pictures), boxes, strict=True
-        ):
-            kept = torch.tensor(np.ascontiguousarray(given, dtype=np.float32), device=self.device)
-            features, classes, attributes = self._describe(picture, feature_map, kept)
-            found.append(_regions(features, kept, *classes.max(dim=1), attributes))
-        return found
+        return [self._pool(picture, given) for picture, given in zip(pictures, boxes, strict=True)]
 
-    def _find(self, picture: Picture, feature_map: torch.Tensor) -> Regions:
+    def _pool(self, picture: Picture, given: np.ndarray) -> Regions:
+        boxes = self._tensor(given)
+        features, classes, attributes = self._describe(picture, self._feature_map(picture), boxes)
+        scores, labels = classes.max(dim=1)
+        return _regions(features, boxes, scores, labels, attributes)
+
+    def _find(self, picture: Picture) -> Regions:
+        feature_map = self._feature_map(picture)
         boxes = or_whole_image(self._propose(picture, feature_map), picture.height, picture.width)
         # Pooling the boxes as they will be stored gives exactly what `pool` gives for them.
         features, classes, attributes = self._describe(picture, feature_map, boxes)
@@ -75,13 +78,15 @@ class PublishedView(View):
         )
         return _regions(features[kept], boxes[kept], scores, labels, attributes[kept])
 
-    def _feature_maps(self, pictures: Sequence[Picture]) -> Sequence[torch.Tensor]:
-        rgb = torch.from_numpy(np.stack([picture.pixels for picture in pictures])).to(self.device)
-        return self.model.feature_maps(rgb.flip(3).float().permute(0, 3, 1, 2)).split(1)
+    def _tensor(self, values: ArrayLike) -> torch.Tensor:
+        return torch.from_numpy(np.array(values, dtype=np.float32, order="C")).to(self.device)
+
+    def _feature_map(self, picture: Picture) -> torch.Tensor:
+        bgr = self._tensor(picture.pixels[None, :, :, ::-1])
+        return self.model.feature_maps(bgr.permute(0, 3, 1, 2))  # already channels-last
 
     def _scale(self, picture: Picture) -> torch.Tensor:
-        scales = self.resize.scales(picture.width, picture.height)
-        return torch.tensor(scales * 2, dtype=torch.float32, device=self.device)
+        return self._tensor(self.resize.scales(picture.width, picture.height) * 2)
 
     def _propose(self, picture: Picture, feature_map: torch.Tensor) -> torch.Tensor:
         """The RPN's boxes in the original's pixels."""
