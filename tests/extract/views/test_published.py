@@ -1,0 +1,241 @@
+"""`r101`, `r152` and `x101`, on shallow and narrow versions of their networks."""
+
+import json
+import re
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+from extract.store.errors import InputError, JobError
+from extract.views.base import BoxRule, Picture, ViewRequest
+from extract.views.registry import load_view
+from extract.weights import WeightsSearch
+from tests.extract.file_server import serve
+
+bottom_up = pytest.importorskip("extract.views.bottom_up")
+grid_feats = pytest.importorskip("extract.views.grid_feats")
+
+ANCHORS = "proposal_generator.anchor_generator.cell_anchors.0"
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+every_view = pytest.mark.parametrize("small", ["r101", "r152", "x101"], indirect=True)
+
+
+class Small:
+    """A view's name, bound to a small network and seeded tensors for it."""
+
+    def __init__(self, name, folder, monkeypatch):
+        self.name, self.path = name, folder / "given.pth"
+        self.table = (grid_feats if name == "x101" else bottom_up).DETECTORS
+        full = self.table[name].network
+        self.network = partial(full.func, (1, 1, 1, 2), stem_width=8, **full.keywords)
+        monkeypatch.setitem(self.table, name, replace(self.table[name], network=self.network))
+        torch.manual_seed(0)
+        self.tensors = self.network().state_dict()
+        for key, tensor in self.tensors.items():
+            if tensor.ndim == 4:
+                gain = 0.02 if re.search("stem|anchor_deltas", key) else 1
+                nn.init.kaiming_normal_(tensor).mul_(gain)
+            elif re.search("norm|bn", key):
+                tensor.add_(torch.rand_like(tensor) * 0.4 - 0.2)
+
+    def view(self, device="cpu", image_size=160, **options):
+        torch.save(self.tensors, self.path)
+        weights = WeightsSearch(self.name, self.path)
+        request = ViewRequest(self.name, weights, torch.device(device), image_size, **options)
+        return load_view(request)
+
+
+@pytest.fixture
+def small(request, tmp_path, monkeypatch):
+    return Small(getattr(request, "param", "r152"), tmp_path, monkeypatch)
+
+
+def picture(view, width=333, height=217, seed=0):
+    patches = np.random.default_rng(seed).integers(0, 256, (9, 9, 3), dtype=np.uint8)
+    image = Image.fromarray(patches).resize((width, height))
+    return Picture(view.resize.apply(image, view.resize.target(width, height)), height, width)
+
+
+def assert_close(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+
+
+@every_view
+@pytest.mark.parametrize("size", [(640, 427), (1600, 500)])
+def test_finds_boxes_in_original_pixels_that_pool_to_the_same_features(small, size, monkeypatch):
+    view = small.view(box_rule=BoxRule(1000, 1000))
+    seen = picture(view, *size)
+    [found] = view.find([seen])
+    assert len(np.unique(found.boxes, axis=0)) == len(found) > 10
+    assert (np.diff(found.scores) <= 0).all()
+    assert found.boxes.min() >= 0 and (found.boxes[:, 2:] <= size).all()
+    np.testing.assert_allclose(found.boxes[:, 2:].max(axis=0), size, rtol=0.02)
+
+    monkeypatch.delattr(view.model, "proposal_generator")  # pooling needs no RPN
+    [pooled] = view.pool([seen], [found.boxes[::-1]])
+    assert np.array_equal(pooled.boxes, found.boxes[::-1])
+    assert_close(pooled.features, found.features[::-1])
+
+
+def test_a_proposal_on_half_a_cell_is_pooled_as_it_was_proposed(small, monkeypatch):
+    view = small.view(image_size=600)
+    proposals = torch.arange(8.0, 600, 16)[:, None].repeat(1, 4)
+    monkeypatch.setattr(view.model, "propose", lambda *arguments: proposals)
+    short = 0
+    for side in range(400, 440):
+        seen = Picture(np.empty((600, 600, 3)), side, side)
+        scale = view._scale(seen)
+        short += int((proposals / scale * scale < proposals).sum())
+        assert (view._propose(seen, None) * scale >= proposals).all()
+    assert short > 0
+
+
+def test_saturated_proposals_tie_in_the_order_of_their_anchors(small):
+    small.tensors["proposal_generator.rpn_head.objectness_logits.bias"][12:] += 100
+    small.tensors["proposal_generator.rpn_head.anchor_deltas.weight"].zero_()
+    small.tensors["proposal_generator.rpn_head.anchor_deltas.bias"].zero_()
+    view = small.view()
+    seen = picture(view, 160, 160)
+    assert view._propose(seen, view._feature_map(seen))[0].tolist() == [0, 0, 54, 32]
+
+
+@every_view
+def test_folding_the_norms_changes_nothing(small):
+    view = small.view()
+    seen, boxes = picture(view), [np.float32([[10, 20, 200, 150], [100, 5, 330, 90]])]
+    [folded] = view.pool([seen], boxes)
+    view.model = small.network().eval().requires_grad_(False)
+    view.model.load_state_dict(small.tensors)
+    assert_close(folded.features, view.pool([seen], boxes)[0].features)
+
+
+@every_view
+def test_results_do_not_depend_on_the_batch(small):
+    view = small.view()
+    pictures = [picture(view, 666, 434, seed=1), picture(view)]
+    [other, together], [alone] = view.find(pictures), view.find(pictures[1:])
+    assert np.array_equal(together.boxes, alone.boxes)
+    assert np.array_equal(together.features, alone.features)
+    assert not np.allclose(other.features[0], alone.features[0])
+
+
+@every_view
+def test_pools_any_box(small):
+    view = small.view()
+    boxes = [[5, 5, 5, 5], [5, 5, 5.1, 90], [332, 216, 333, 217], [90, 90, 10, 10]]
+    boxes = np.float32([*boxes, [-50, -50, 900, 900], [400, 400, 500, 500], [0, 0, 1e30, 1e30]])
+    [pooled] = view.pool([picture(view)], [boxes])
+    assert np.array_equal(pooled.rounded().boxes, boxes)
+    assert pooled.features.shape == (len(boxes), view.width)
+
+
+@every_view
+@pytest.mark.parametrize("size", [(1, 1), (1, 3000), (3000, 1), (300, 200)])
+def test_a_blank_or_tiny_image_has_a_region(small, size):
+    view = small.view()
+    pixels = view.resize.apply(Image.new("RGB", size), view.resize.target(*size))
+    [found] = view.find([Picture(pixels, size[1], size[0])])
+    assert np.isfinite(found.features).all()
+    assert (found.boxes[:, :2] < found.boxes[:, 2:]).all() and (found.boxes[:, 2:] <= size).all()
+
+
+@every_view
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast_keeps_boxes_in_full_precision(small, device, dtype):
+    view = small.view(device, image_size=64)
+    seen = picture(view)
+    with torch.inference_mode(), torch.autocast(device, dtype):
+        [found] = view.find([seen])
+    [exact] = view.pool([seen], [found.boxes])
+    assert found.features.dtype == found.boxes.dtype == found.scores.dtype == np.float32
+    assert np.linalg.norm(found.features - exact.features) < 0.05 * np.linalg.norm(exact.features)
+    proposals = torch.from_numpy(found.boxes) * view._scale(seen).cpu()
+    assert (proposals - proposals.to(dtype).float()).abs().max() > 1e-3
+
+
+@every_view
+def test_names_and_recipe(small):
+    view = small.view(image_size=None, box_rule=BoxRule(3, 3))
+    assert view.resize.target(1600, 500)[0] == 1000 and view.resize.target(900, 1000)[0] == 600
+    assert json.loads(json.dumps(view.architecture)) == view.architecture
+    assert view.region_rule["max_boxes"] == 3
+    if small.name == "x101":
+        assert not view.class_names and not view.attribute_names
+    else:
+        assert (len(view.class_names), len(view.attribute_names)) == (1600, 400)
+        assert (view.class_names[0], view.attribute_names[0]) == ("yolk", "gray")
+
+
+@every_view
+@pytest.mark.parametrize(("size", "shape"), [(120, (62, 200, 3)), ((96, 64), (64, 96, 3))])
+def test_honours_the_image_size(small, size, shape):
+    view = small.view(image_size=size, box_rule=BoxRule(3, 3))
+    seen = picture(view, 1600, 498)
+    assert seen.pixels.shape == shape
+    assert len(view.find([seen])[0]) == 3
+
+
+def test_x101_resizes_as_detectron2_does(tmp_path, monkeypatch):
+    from detectron2.data.transforms import ResizeShortestEdge
+
+    resize = Small("x101", tmp_path, monkeypatch).view(image_size=None).resize
+    for size in [(640, 427), (1600, 500), (333, 500)]:
+        pixels = np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), dtype=np.uint8)
+        expected = ResizeShortestEdge(600, 1000).get_transform(pixels).apply_image(pixels)
+        assert np.array_equal(resize.apply(Image.fromarray(pixels), resize.target(*size)), expected)
+
+
+def test_uses_a_checkpoints_anchors_and_else_caffes(small):
+    def anchors():
+        return small.view().model.proposal_generator.anchor_generator([torch.zeros(1, 1)])[0].tensor
+
+    small.tensors[ANCHORS] = torch.ones(12, 4)
+    assert (anchors() == 1).all()
+    del small.tensors[ANCHORS]
+    # From py-faster-rcnn, whose table of anchors counts pixels from 1.
+    expected = [[-83, -39, 100, 56], [-119, -119, 136, 136], [-167, -343, 184, 360]]
+    assert (anchors()[[1, 6, 11]] + 1).tolist() == expected
+
+
+@every_view
+def test_accepts_what_published_files_add_and_nothing_else(small):
+    extras = ("pixel_mean", "pixel_std", "backbone.stem.conv1.norm.num_batches_tracked")
+    small.tensors |= dict.fromkeys(extras, torch.ones(3))
+    small.tensors.setdefault(ANCHORS, torch.ones(15, 4))
+    small.view()
+    del small.tensors["backbone.stem.conv1.norm.running_var"]
+    advice = f"{re.escape(small.table[small.name].url)} and pass it as --weights {small.name}=PATH"
+    with pytest.raises(InputError, match=f"1 missing.*running_var.*{advice}"):
+        small.view()
+
+
+def test_first_use_downloads_and_caches_only_the_right_file(small, tmp_path, monkeypatch):
+    request = ViewRequest("r152", WeightsSearch("r152"), torch.device("cpu"))
+    monkeypatch.setenv("MULTIVIEW_CAPTION_CACHE", str(tmp_path / "cache"))
+    torch.save({"other": torch.ones(1)}, small.path)
+    wrong = small.path.read_bytes()
+    torch.save({"model": small.tensors}, small.path)
+    right = small.path.read_bytes()
+
+    with serve(monkeypatch) as server:
+        small.table["r152"] = replace(small.table["r152"], url=f"{server.url}/share/file")
+        for content, cause in [(b"<html>", "web page"), (right[:-9], "cut"), (wrong, "missing")]:
+            server.files["file"] = content
+            with pytest.raises(JobError, match=f"{cause}.*--weights r152=PATH.$"):
+                load_view(request)
+            assert not list((tmp_path / "cache").glob("*.pth"))
+        server.files["file"] = right
+        downloaded = load_view(request).weights
+        server.files.clear()
+        assert load_view(request).weights == downloaded
+        assert downloaded.path.read_bytes() == right
+
+        downloaded.path.write_bytes(right[:-9])
+        with pytest.raises(InputError, match=r"cut short.*delete it"):
+            load_view(request)
