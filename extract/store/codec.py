@@ -1,6 +1,6 @@
 """The bytes of records and indexes: JSON fields and named, typed arrays under one checksum.
 
-docs/formats.md gives the layout. Nothing here can run code, and decoding copies no array.
+docs/feature-store.md gives the layout. Nothing here can run code, and decoding copies no array.
 """
 
 import json
@@ -51,7 +51,7 @@ def unpack(content: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             name: np.frombuffer(content, dtype, math.prod(shape), start + offset).reshape(shape)
             for name, (dtype, shape, offset) in fields.pop("arrays").items()
         }
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
         raise DamagedStoreError(f"its header is malformed ({error})") from error
     return fields, arrays
 

@@ -73,7 +73,7 @@ class ShardIndex:
             keys = arrays["keys"].tobytes().decode("utf-8", "surrogatepass").split("\0")
             rows = np.empty(len(keys), COLUMNS)
             for name in COLUMNS.names or ():
-                rows[name] = arrays[name]
+                rows[name] = arrays[name].reshape(rows[name].shape)  # never broadcast
             return cls(keys, rows, fields["shard_bytes"], fields["shard_crc32"])
         except (KeyError, ValueError) as error:
             raise DamagedStoreError(f"it is not an index ({error})") from error

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from extract.store.errors import InputError
-from extract.store.files import exclusive
-from extract.store.manifest import StoreManifest
+from extract.store.errors import InputError, JobError
+from extract.store.files import exclusive, remove_abandoned
+from extract.store.manifest import StoreManifest, view_folder
 from extract.store.progress import Advance, track
+from extract.store.shard import Shard
 from extract.store.store import FeatureStore
 from extract.store.table import ViewTable
 from extract.store.writer import SHARD_BYTES, StoreWriter
@@ -48,17 +49,26 @@ def describe(store: FeatureStore) -> dict[str, Any]:
 
 def verify(store: FeatureStore) -> list[str]:
     """Read every byte. Returns a line for each bad or missing file."""
+    store.refresh()
     shards = [shard for view in store.views for shard in store.table(view).shards]
     problems = []
     if store.views and store.mode == "amv" and store.primary not in store.views:
         problems.append(f"{store.path}: the primary view {store.primary} is missing")
     with track("Verifying", len(shards), "shards") as advance:
         for shard in shards:
-            shard.check()
+            try:
+                shard.check()
+            except FileNotFoundError:
+                raise JobError(
+                    f"{shard.path} went away while the store was being verified. If it is being "
+                    "compacted, verify it afterwards."
+                ) from None
             if shard.problem:
                 problems.append(f"{shard.path}: {shard.problem}")
             if shard.index_problem:
                 problems.append(f"{shard.index_path}: {shard.index_problem}")
+            elif shard.lacks_index_file and not shard.problem:
+                log.warning("%s is missing; `feature-store compact` writes it.", shard.index_path)
             advance(1)
     store.refresh()
     return problems
@@ -69,11 +79,12 @@ def tidy(store: FeatureStore, views: Iterable[str]) -> None:
     for view in views:
         table = store.table(view, check_touched=True)
         losses = table.losses()
+        remove_abandoned(view_folder(store.path, view))
         for shard in table.shards:
             if shard.problem and shard not in losses:
                 log.info("Removing the damaged shard %s, whose images were made again.", shard.path)
                 shard.delete()
-            elif not shard.problem and shard.index and shard.index.shard_crc32 is None:
+            elif not shard.problem and shard.lacks_index_file:
                 shard.write_index()
     store.refresh()
 
@@ -100,7 +111,7 @@ def _count_shards(store: FeatureStore) -> int:
 
 def _compact_view(store: FeatureStore, view: str) -> None:
     table = store.table(view)
-    groups: list[list[tuple[Any, list[str]]]] = [[]]
+    groups: list[list[tuple[Shard, list[str]]]] = [[]]
     size = images = 0
     for shard, keys in table.current_keys():
         shard_size = int(table.column("bytes", keys).sum())
@@ -112,7 +123,7 @@ def _compact_view(store: FeatureStore, view: str) -> None:
     groups = [
         group
         for group in groups
-        if len(group) > 1 or any(len(keys) < len(shard.index.keys) for shard, keys in group)
+        if len(group) > 1 or any(s.index and len(keys) < len(s.index.keys) for s, keys in group)
     ]
     total = sum(len(keys) for group in groups for _, keys in group)
     with track(f"Compacting {view}", total) as advance:
@@ -136,6 +147,8 @@ def _copy(
 
 def merge(paths: Sequence[Path], out: Path) -> FeatureStore:
     """Copy the newest record of every image and view into `out`, which may hold some already."""
+    if not paths:
+        raise InputError("Name at least one store to merge.")
     sources = [FeatureStore(path) for path in paths]
     stores = [FeatureStore(out), *sources] if FeatureStore.exists(out) else sources
     _check_compatible(stores)
@@ -152,7 +165,17 @@ def merge(paths: Sequence[Path], out: Path) -> FeatureStore:
         ):
             for table, keys in zip(tables[1:], wanted, strict=True):
                 _copy(table, keys, writer, view, advance)
+    warn_of_incomplete_images(target)
     return target
+
+
+def warn_of_incomplete_images(store: FeatureStore) -> None:
+    known = set().union(*(store.table(view).rows for view in store.views))
+    if incomplete := known.difference(store.complete_keys(store.views)):
+        log.warning(
+            "%d of the %d images in %s, such as %s, lack a view or have views that disagree.",
+            *(len(incomplete), len(known), store.path, min(incomplete)),
+        )
 
 
 def _check_compatible(stores: Sequence[FeatureStore]) -> None:

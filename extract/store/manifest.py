@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from extract.store.errors import InputError
+from extract.store.errors import DamagedStoreError, InputError
 from extract.store.text import read_json
 
 FORMAT_VERSION = 1
@@ -25,6 +25,11 @@ class StoreManifest:
     @classmethod
     def read(cls, store: Path) -> "StoreManifest":
         path = store / STORE_MANIFEST
+        if not path.is_file() and any(store.glob(f"{VIEWS_FOLDER}/*/{VIEW_MANIFEST}")):
+            raise DamagedStoreError(
+                f"{path} is missing. Restore it, or write it again as "
+                '{"format_version": 1, "mode": "amv" or "umv", "primary": the primary view}.'
+            )
         if not path.is_file():
             what = f"has no {STORE_MANIFEST}" if store.exists() else "does not exist"
             raise InputError(

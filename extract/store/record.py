@@ -4,6 +4,7 @@ Shapes: R regions, W feature width. Boxes are x1, y1, x2, y2 in pixels of the up
 """
 
 import hashlib
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ HASH_BYTES = 16
 
 
 class FeatureRangeError(ValueError):
-    """Features that fp16 cannot hold."""
+    """Values that their stored type cannot hold, such as features beyond fp16."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ class Regions:
             array = getattr(self, name)
             if array is not None and array.shape != shape:
                 raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
-        if self.grid is not None and self.grid[0] * self.grid[1] != count:
+        if self.grid is not None and (min(self.grid) < 1 or math.prod(self.grid) != count):
             raise ValueError(f"a grid of {self.grid} cannot have {count} regions")
 
     def __len__(self) -> int:
@@ -59,8 +60,10 @@ class Regions:
         for name, dtype in ARRAY_TYPES.items():
             if (array := getattr(self, name)) is None:
                 continue
-            with np.errstate(over="ignore"):
+            with np.errstate(over="ignore", invalid="ignore"):
                 arrays[name] = np.ascontiguousarray(array, dtype=dtype)
+            if dtype.kind != "f" and not np.array_equal(arrays[name], array):
+                raise FeatureRangeError(f"its {name} are not whole numbers that fit {dtype.name}")
             if dtype.kind == "f" and not np.isfinite(arrays[name]).all():
                 if not np.isfinite(array).all():
                     raise FeatureRangeError(f"its {name} hold NaN or infinity")
@@ -84,7 +87,7 @@ ARRAY_TYPES: dict[str, np.dtype] = {
 
 @dataclass(frozen=True)
 class Source:
-    """The file that a record was made from. All fields are empty for imported features."""
+    """The file that a record was made from. Imported features have no digest."""
 
     size: int = 0
     mtime_ns: int = 0

@@ -7,17 +7,17 @@ import struct
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import lmdb
 
 from extract.store import codec
-from extract.store.environments import open_for_writing, read_value
 from extract.store.errors import DamagedStoreError
 from extract.store.files import partial_path, sync, write_bytes
 from extract.store.index import Entry, ShardIndex
+from extract.store.lmdb_file import open_for_writing, read_value
 
 SHARD_SUFFIX, INDEX_SUFFIX = ".mdb", ".index"
 _INDEX_KEY = b"index"
@@ -37,6 +37,10 @@ def _file_crc32(path: Path) -> int:
     return checksum
 
 
+def _describing(index: ShardIndex, path: Path) -> ShardIndex:
+    return replace(index, shard_bytes=path.stat().st_size, shard_crc32=_file_crc32(path))
+
+
 @dataclass(eq=False)
 class Shard:
     path: Path
@@ -51,9 +55,14 @@ class Shard:
     def index_path(self) -> Path:
         return self.path.with_suffix(INDEX_SUFFIX)
 
+    @property
+    def lacks_index_file(self) -> bool:
+        """Whether `index` is the shard's own copy."""
+        return self.index is not None and self.index.shard_crc32 is None
+
     @classmethod
     def open(cls, path: Path) -> "Shard":
-        """Reads the index and checks the file's length. `path` is resolved."""
+        """Reads the index and checks the file's length."""
         shard = cls(path, None)
         try:
             shard.index = ShardIndex.decode(shard.index_path.read_bytes())
@@ -76,20 +85,24 @@ class Shard:
     def read(self, position: int) -> bytes:
         return read_value(str(self.path), _record_key(position))
 
-    def touched_since_sealed(self) -> bool:
+    def check_if_touched(self) -> None:
         """The index is written last, so a newer shard was copied here or written to."""
-        try:
-            return self.path.stat().st_mtime_ns > self.index_path.stat().st_mtime_ns
-        except FileNotFoundError:
-            return True
+        with suppress(FileNotFoundError):  # missing, or just compacted
+            if self.lacks_index_file:
+                self.check()
+            elif self.path.stat().st_mtime_ns > self.index_path.stat().st_mtime_ns:
+                self.check()
+                if not self.problem:
+                    with suppress(OSError):  # so that a copied store is read once, not every run
+                        os.utime(self.index_path)
 
     def check(self) -> None:
         """Read every byte, and note any damage in `problem`."""
         if self.problem or self.index is None:
             return
-        # The file's checksum comes first, since LMDB trusts the pages that it walks.
-        if self.index.shard_crc32 not in (None, _file_crc32(self.path)):
-            self.problem = "its content was altered (the checksum does not match)"
+        if not self.lacks_index_file:
+            if self.index.shard_crc32 != _file_crc32(self.path):
+                self.problem = "its content was altered (the checksum does not match)"
             return
         try:
             for position, key in enumerate(self.index.keys):
@@ -100,9 +113,7 @@ class Shard:
 
     def write_index(self) -> None:
         assert self.index is not None
-        self.index = replace(
-            self.index, shard_bytes=self.path.stat().st_size, shard_crc32=_file_crc32(self.path)
-        )
+        self.index = _describing(self.index, self.path)
         write_bytes(self.index_path, self.index.encode())
         self.index_problem = None
 
@@ -143,9 +154,10 @@ class OpenShard:
             # LMDB may leave free pages at the end unwritten, which would look like a cut.
             os.truncate(self._partial, needed)
             sync(self._partial)
+            index = _describing(index, self._partial)  # once renamed, it may be compacted away
             self._partial.rename(self.path)
         sync(self.path.parent)
-        Shard(self.path, index).write_index()
+        write_bytes(self.path.with_suffix(INDEX_SUFFIX), index.encode())
 
     def discard(self) -> None:
         if self._environment is not None:

@@ -23,6 +23,8 @@ from extract.store.skipped import SKIPPED_NAME
 from extract.store.table import ViewTable
 from extract.store.text import read_json
 
+_READ_ATTEMPTS = 5
+
 
 class FeatureStore:
     """A folder of LMDB shards. Reading needs no write permission, and works in any thread or
@@ -54,13 +56,17 @@ class FeatureStore:
         return self.complete_keys(views)
 
     def read(self, key: str, view: str | None = None) -> Record:
-        """An image's newest record in `view` (by default, the primary). Arrays are read-only."""
+        """An image's newest record in `view` (by default, the primary). Arrays are read-only.
+
+        Raises `KeyError` if the view has no such image.
+        """
         view = self.primary if view is None else view
-        try:
-            return self._read(key, view)
-        except FileNotFoundError:  # a compaction has moved the record
-            self.refresh()
-            return self._read(key, view)
+        for _ in range(_READ_ATTEMPTS - 1):
+            try:
+                return self._read(key, view)
+            except FileNotFoundError:  # a compaction has moved the record
+                self.refresh()
+        return self._read(key, view)
 
     def __repr__(self) -> str:
         return f"FeatureStore({str(self.path)!r}, mode={self.mode!r}, views={self.views})"
@@ -89,6 +95,8 @@ class FeatureStore:
             for entry in path.iterdir()
         )
         if used and not cls.exists(path):
+            if any(path.glob(f"{VIEWS_FOLDER}/*/{VIEW_MANIFEST}")):
+                StoreManifest.read(path)  # says what is missing
             raise InputError(
                 f"{path} holds other files and is not a feature store. Give --out a new or "
                 "empty folder."
@@ -144,6 +152,10 @@ class FeatureStore:
         # Views must come from the same file, and in AMV from the same boxes. A hash of zeros
         # is one that an import could not know.
         agree = np.ones(len(keys), bool)
+        if self.mode == "amv" and others:
+            counts = first.column("regions", keys)
+            for table in others:
+                agree &= table.column("regions", keys) == counts
         for name in ("digest", "boxes_hash") if self.mode == "amv" else ("digest",):
             known = first.column(name, keys) if others else None
             for table in others:
@@ -162,10 +174,17 @@ class FeatureStore:
     def _read_views(self) -> dict[str, ViewInfo]:
         found = []
         for folder in (self.path / VIEWS_FOLDER).glob("[!.]*/"):
+            # Looked at first, since a writer makes the manifest before any shard.
             has_shards = any(folder.glob("[!.]*"))
             if (path := folder / VIEW_MANIFEST).exists():
                 content = read_json(path)
-                found.append((ViewInfo.from_json(content, path), content.get("added_ns", 0)))
+                info = ViewInfo.from_json(content, path)
+                if folder != (expected := view_folder(self.path, info.name)):
+                    raise DamagedStoreError(
+                        f"{folder} holds the view {info.name}, which belongs in {expected}. "
+                        "Rename the folder, or move it out of the store."
+                    )
+                found.append((info, content.get("added_ns", 0)))
             elif has_shards:
                 raise DamagedStoreError(
                     f"{path} is missing. Restore it, or delete {folder} and extract that view "

@@ -1,5 +1,6 @@
 """One view's shards, seen as a table with the newest record of each key."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,24 +18,33 @@ REPAIR_ADVICE = (
 )
 
 
-class ViewTable:
-    """A snapshot: shards sealed after it was made are not in it."""
-
-    def __init__(self, folder: Path, *, check_touched: bool = False) -> None:
-        """`check_touched` also reads each shard that may have changed since it was sealed."""
-        folder = folder.resolve()
+def _open_shards(folder: Path, check_touched: bool) -> list[Shard]:
+    """Lists the folder until no shard has gone meanwhile, as a compaction may be at work."""
+    shards: dict[str, Shard] = {}
+    for attempt in itertools.count():
         names = {
             path.stem
             for path in folder.iterdir()
             if path.suffix in (SHARD_SUFFIX, INDEX_SUFFIX) and not path.name.startswith(".")
         }
-        shards = [Shard.open(folder / f"{name}{SHARD_SUFFIX}") for name in sorted(names)]
-        for shard in shards:
-            if check_touched and not shard.problem and shard.touched_since_sealed():
-                shard.check()
-        # A shard with neither file was removed by a compaction since the folder was listed.
-        self.shards = [s for s in shards if s.index or s.path.exists() or s.index_path.exists()]
+        settled = attempt > 0 and names.issuperset(shards)
+        for name in names.difference(shards):
+            shard = shards[name] = Shard.open(folder / f"{name}{SHARD_SUFFIX}")
+            if check_touched:
+                shard.check_if_touched()
+            settled = settled and not shard.problem
+        shards = {name: shards[name] for name in sorted(names)}
+        if settled:
+            break
+    return list(shards.values())
 
+
+class ViewTable:
+    """A snapshot: shards sealed after it was made are not in it."""
+
+    def __init__(self, folder: Path, *, check_touched: bool = False) -> None:
+        """`check_touched` also reads each shard that may have changed since it was sealed."""
+        self.shards = _open_shards(folder.resolve(), check_touched)
         indexes = [shard.index for shard in self.shards if shard.index]
         counts = [len(shard.index.keys) if shard.index else 0 for shard in self.shards]
         self.columns = np.concatenate([np.empty(0, COLUMNS), *(index.rows for index in indexes)])

@@ -1,5 +1,6 @@
 """Adding records. Each writer fills shards of its own, so any number can share a store."""
 
+import re
 import time
 from collections.abc import Mapping
 from types import TracebackType
@@ -16,6 +17,11 @@ from extract.store.store import FeatureStore
 SHARD_IMAGES = 10_000
 SHARD_BYTES = 2 << 30
 SEAL_SECONDS = 60.0
+
+
+def is_key(text: str) -> bool:
+    """A NUL separates keys in an index, and JSON would fuse a pair of surrogates."""
+    return bool(text) and not re.search("[\0\ud800-\udbff]", text)
 
 
 class StoreWriter:
@@ -36,8 +42,8 @@ class StoreWriter:
         """Add one image's records, by view. On a `FeatureRangeError` none of them is added."""
         encoded = {view: codec.encode_record(record) for view, record in records.items()}
         for view, record in records.items():
-            if not record.key or "\0" in record.key:
-                raise InputError(f"{record.key!r} cannot be a key: it is empty or holds a NUL.")
+            if not is_key(record.key):
+                raise InputError(f"{record.key!r} cannot be a key: it is empty or is not text.")
             width, expected = record.regions.features.shape[1], self._store.info(view).width
             if width != expected:
                 raise InputError(
@@ -72,11 +78,13 @@ class StoreWriter:
         traceback: TracebackType | None,
     ) -> None:
         try:
-            if not isinstance(error, OSError):
-                self.seal()
+            self.seal()
+        except OSError:
+            if error is None:  # else the disk is probably still full, and the first error says so
+                raise
         finally:
-            for shard in self._open.values():
-                shard.discard()
+            while self._open:
+                self._open.popitem()[1].discard()
             self._store.refresh()
 
     def _next_time(self, view: str) -> int:
