@@ -1,0 +1,147 @@
+"""One `.npz` or `.npy` file per image. Nothing is ever unpickled."""
+
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from extract.store.errors import InputError
+from extract.store.files import atomic_path
+from extract.store.foreign.item import Item, Loaded, as_regions, image_size, numbers
+from extract.store.progress import track
+from extract.store.record import Record, Source
+
+SUFFIXES = (".npz", ".npy")
+_FEATURES = ("x", "feat", "features", "arr_0")
+_BOXES = ("bbox", "boxes")
+_COUNTS = ("num_bbox", "num_boxes")
+_WANTED = (*_FEATURES, *_BOXES, *_COUNTS, "image_h", "image_w")
+_LIKELY_WIDTH = 512
+
+
+def read_arrays(path: Path, title: str) -> Iterator[Item]:
+    """A folder's files, or one file. An id is the path below the folder, less its suffix."""
+    folder, files = (path, list(_walk(path))) if path.is_dir() else (path.parent, [path.name])
+    if not files:
+        raise InputError(
+            f"{path} holds no .npz or .npy files. To import TSV or HDF5, name the files themselves."
+        )
+    # ImageCaptioning.pytorch keeps the boxes of NAME_att/ID.npz in NAME_box/ID.npy.
+    whole = str(folder.absolute())
+    box_folder = Path(whole.removesuffix("_att") + "_box") if whole.endswith("_att") else None
+    with track(title, len(files)) as advance:
+        for relative in files:
+            file, name = folder / relative, relative[:-4]
+            boxes = box_folder / f"{name}.npy" if box_folder else None
+            yield Item(name, str(file), _source(file), partial(_load, file, boxes))
+            advance(1)
+
+
+def write_npz(path: Path, record: Record, *, transposed: bool, comment: bytes) -> None:
+    regions = record.regions
+    features = regions.features.T if transposed else regions.features
+    arrays = {"x": features.astype("<f4", order="C"), "num_bbox": np.array(len(regions))}
+    if regions.boxes is not None:
+        arrays["bbox"] = regions.boxes
+    if record.image_size is not None:
+        arrays["image_h"], arrays["image_w"] = map(np.array, record.image_size)
+    # As `np.savez_compressed`, which offers neither the fastest level nor a comment.
+    with (
+        atomic_path(path, durable=False) as unfinished,
+        zipfile.ZipFile(unfinished, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        archive.comment = comment
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def read_comment(path: Path) -> bytes | None:
+    """The comment of an `.npz`: empty for any other file, and None if there is no file."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.comment
+    except zipfile.BadZipFile:
+        return b""
+    except OSError:  # if the name is at fault, writing to it will say so
+        return b"" if os.path.isfile(path) else None  # noqa: PTH113 (`is_file` can raise)
+
+
+def _walk(folder: Path) -> Iterator[str]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot list {error.filename}: {error.strerror}.")
+
+    visited = set()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(files):
+            if name.lower().endswith(SUFFIXES) and not name.startswith("._"):
+                yield Path(parent, name).relative_to(folder).as_posix()
+
+
+def _source(file: Path) -> Source:
+    try:
+        status = file.stat()
+    except OSError:  # such as a broken link; loading it gives the reason
+        return Source()
+    return Source(status.st_size, status.st_mtime_ns)
+
+
+def _read(file: Path) -> dict[str, np.ndarray]:
+    """The arrays that we have a use for. A lone array is named as `np.savez` would name it."""
+    try:
+        with file.open("rb") as stream:
+            if not stream.read(6).startswith((b"PK", b"\x93NUMPY")):
+                raise ValueError("it is not a NumPy file")
+            stream.seek(0)
+            content = np.load(stream, allow_pickle=False)
+            if isinstance(content, np.ndarray):
+                found = {"arr_0": content}
+            else:
+                found = {name: content[name] for name in _WANTED if name in content.files}
+    except Exception as error:  # zipfile, zlib and NumPy's header parser raise a dozen kinds
+        if "allow_pickle" in str(error):
+            raise ValueError("it holds pickled objects, which are never loaded") from error
+        raise ValueError(f"it cannot be read ({error})") from error
+    return {name: numbers(array, name) for name, array in found.items()}
+
+
+def _load(file: Path, box_file: Path | None) -> Loaded:
+    arrays = _read(file)
+    features, boxes = _first(arrays, _FEATURES), _first(arrays, _BOXES)
+    if features is None:
+        raise ValueError("it has no array named x, feat or features")
+    if boxes is None and box_file is not None and box_file.exists():
+        boxes = _first(_read(box_file), (*_BOXES, "arr_0"))
+    count = _whole(arrays, _COUNTS) or (len(boxes) if boxes is not None and boxes.ndim else 0)
+    if features.ndim == 2:
+        rows, columns = features.shape
+        if count and rows != count:
+            if columns != count:
+                raise ValueError(f"its features are {rows} by {columns}, for {count} regions")
+            features = features.T  # MCAN's layout
+        elif not count and "x" in arrays and rows > columns and rows >= _LIKELY_WIDTH:
+            raise ValueError(f"its x is {rows} by {columns}; add num_bbox to tell which is which")
+    size = image_size(_whole(arrays, ("image_h",)), _whole(arrays, ("image_w",)))
+    return as_regions(features, boxes), size
+
+
+def _first(arrays: Mapping[str, np.ndarray], names: tuple[str, ...]) -> np.ndarray | None:
+    return next((arrays[name] for name in names if name in arrays), None)
+
+
+def _whole(arrays: Mapping[str, np.ndarray], names: tuple[str, ...]) -> int:
+    """Zero if it is absent."""
+    if (array := _first(arrays, names)) is None:
+        return 0
+    if array.size != 1 or not float(array.item()).is_integer():
+        raise ValueError(f"its {names[0]} is not one whole number")
+    return int(array.item())
