@@ -1,0 +1,120 @@
+"""Batches of regions and of captions, packed so that no layer works on padding.
+
+Shapes: B images, P packed rows (regions or words) of all images, Q slots per image once padded,
+N captions, T steps of the longest caption, W feature width.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from caption.vocabulary import BOUNDARY
+
+Batch = TypeVar("Batch")
+
+
+@dataclass(frozen=True, eq=False)
+class Packing:
+    """Moves rows between [P, ...], for the layers, and [B, Q, ...], for attention."""
+
+    images: int
+    slots: int
+    index: Tensor | None
+    """[P], each row's place among the B × Q slots. None if every slot is filled."""
+    mask: Tensor | None
+    """[B, 1, 1, Q], true for a filled slot. None if every slot is."""
+
+    @classmethod
+    def of(cls, counts: Sequence[int] | np.ndarray) -> "Packing":
+        filled = _filled(np.asarray(counts))
+        if filled.all():
+            return cls(len(filled), filled.shape[1], None, None)
+        index, mask = torch.from_numpy(np.flatnonzero(filled)), torch.from_numpy(filled)
+        return cls(len(filled), filled.shape[1], index, mask[:, None, None])
+
+    def pad(self, rows: Tensor) -> Tensor:
+        if self.index is not None:
+            padded = rows.new_zeros(self.images * self.slots, *rows.shape[1:])
+            rows = padded.index_copy_(0, self.index, rows)
+        return rows.unflatten(0, (self.images, self.slots))
+
+    def pack(self, padded: Tensor) -> Tensor:
+        rows = padded.flatten(0, 1)
+        return rows if self.index is None else rows.index_select(0, self.index)
+
+
+@dataclass(frozen=True, eq=False)
+class RegionBatch:
+    """One view of B images."""
+
+    features: Tensor
+    """[P, W] float16, as stored."""
+    boxes: Tensor
+    """[P, 4], as fractions of the image's width and height."""
+    packing: Packing
+
+    @classmethod
+    def of(cls, features: Sequence[np.ndarray], boxes: Sequence[np.ndarray]) -> "RegionBatch":
+        joined = (torch.from_numpy(np.concatenate(parts)) for parts in (features, boxes))
+        return cls(next(joined), next(joined), Packing.of([len(part) for part in features]))
+
+
+@dataclass(frozen=True, eq=False)
+class CaptionBatch:
+    """One caption or more for each of B images, ready for teacher forcing."""
+
+    inputs: Tensor
+    """[N, T]: the boundary, then each word that precedes a target."""
+    steps: Tensor
+    """[P], the real steps among the N × T, in order."""
+    targets: Tensor
+    """[P], the token to predict at each."""
+    packing: Packing
+    """The P steps by image: all of an image's captions share a row."""
+
+    @classmethod
+    def of(cls, images: Sequence[Sequence[Sequence[int] | np.ndarray]]) -> "CaptionBatch":
+        """From each image's captions as tokens to predict, with the boundary if they end."""
+        captions = [caption for image in images for caption in image]
+        real = _filled(np.array([len(caption) for caption in captions]))
+        targets = np.concatenate(captions).astype(np.int64)
+        inputs = np.full((len(captions), real.shape[1] + 1), BOUNDARY, np.int64)
+        inputs[:, 1:][real] = targets
+        return cls(
+            torch.from_numpy(inputs[:, :-1].copy()),
+            torch.from_numpy(np.flatnonzero(real)),
+            torch.from_numpy(targets),
+            Packing.of([sum(map(len, image)) for image in images]),
+        )
+
+    @property
+    def caption_of(self) -> Tensor:
+        """[P], the caption that each step belongs to."""
+        return self.steps // self.inputs.shape[1]
+
+    @property
+    def position(self) -> Tensor:
+        """[P], each step's place in its caption."""
+        return self.steps % self.inputs.shape[1]
+
+
+def _filled(counts: np.ndarray) -> np.ndarray:
+    return np.arange(counts.max()) < counts[:, None]
+
+
+def to_device(batch: Batch, device: torch.device) -> Batch:
+    """A batch, or a list of them, with every tensor on `device`."""
+
+    def move(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            on_its_way = device.type == "cuda" and value.is_cpu
+            return (value.pin_memory() if on_its_way else value).to(device, non_blocking=on_its_way)
+        if is_dataclass(value) and not isinstance(value, type):
+            return replace(value, **{f.name: move(getattr(value, f.name)) for f in fields(value)})
+        return [move(item) for item in value] if isinstance(value, list) else value
+
+    return batch if device.type == "cpu" else move(batch)

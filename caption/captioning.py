@@ -1,0 +1,113 @@
+"""From features to captions, with one saved model or an ensemble of them."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from caption import checks
+from caption.batches import to_device
+from caption.decoding.beam import beam_search
+from caption.decoding.ensemble import EnsembleDecoder
+from caption.decoding.rules import DecodingConfig, Hypothesis
+from caption.decoding.sampling import sample
+from caption.models.interface import Decoder
+from caption.saved_model import SavedModel
+from extract.store.errors import InputError
+from extract.store.record import Record
+
+Features = Sequence[Mapping[str, Record]]
+"""One image's records by view, for each model."""
+
+
+@dataclass(frozen=True)
+class Caption:
+    text: str
+    score: float
+    """Its log-probability."""
+    alternatives: tuple["Caption", ...] = ()
+    """The runners-up, or the further samples, when more than one caption was asked for."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How many captions an image gets, and whether they are searched for or sampled."""
+
+    n_best: int = 1
+    sample: bool = False
+    temperature: float = 1.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        checks.at_least(self, 1, "n_best")
+        checks.at_least(self, 0, "seed")
+        checks.at_least(self, 1e-3, "temperature")
+        if not self.sample and (self.temperature, self.seed) != (1, 0):
+            raise InputError("--temperature and --seed are for sampling. Add --sample.")
+
+
+class CaptionWriter:
+    def __init__(
+        self, models: Sequence[SavedModel], device: torch.device, dtype: torch.dtype
+    ) -> None:
+        self.models, self.device, self.dtype = models, device, dtype
+        self.vocabulary = models[0].spec.vocabulary
+        for model in models[1:]:
+            if model.spec.vocabulary.words != self.vocabulary.words:
+                raise InputError(
+                    f"{models[0].path} and {model.path} have different vocabularies "
+                    f"({len(self.vocabulary.words):,} and {len(model.spec.vocabulary.words):,} "
+                    "words). Train an ensemble's members on the same captions and min_count."
+                )
+
+    def decoding(self, choice: Choice, **changes: Any) -> DecodingConfig:
+        """The first model's own settings, with the changes that are not None."""
+        changes = {name: value for name, value in changes.items() if value is not None}
+        own = vars(self.models[0].spec.decoding)
+        if choice.sample and changes.keys() & {"beam", "length_penalty"}:
+            raise InputError("--beam and --length-penalty are for beam search, not for --sample.")
+        config = DecodingConfig(**{**own, "beam": max(own["beam"], choice.n_best), **changes})
+        if choice.n_best > config.beam:
+            raise InputError(f"--n-best {choice.n_best} needs a --beam at least as wide.")
+        return config
+
+    def write(
+        self, images: Sequence[Features], config: DecodingConfig, choice: Choice
+    ) -> list[Caption]:
+        captions = []
+        for found in self.search(images, config, choice):
+            best, *others = (Caption(self.vocabulary.text(words), p) for words, p, _ in found)
+            captions.append(Caption(best.text, best.score, tuple(others)))
+        return captions
+
+    @torch.inference_mode()
+    def search(
+        self, images: Sequence[Features], config: DecodingConfig, choice: Choice
+    ) -> list[list[Hypothesis]]:
+        steps = config.max_length + 1
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            decoder = self._start(images, choice.n_best if choice.sample else config.beam, steps)
+            if not choice.sample:
+                return beam_search(decoder, len(images), config, self.device, choice.n_best)
+            draws = np.stack([_draws(features, choice, steps) for features in images])
+            return sample(
+                decoder, torch.from_numpy(draws).to(self.device), config, choice.temperature
+            )
+
+    def _start(self, images: Sequence[Features], hypotheses: int, steps: int) -> Decoder:
+        decoders = []
+        for number, model in enumerate(self.models):
+            views = model.spec.inputs.batch([features[number] for features in images])
+            encoded = model.network.encode(to_device(views, self.device))
+            decoders.append(model.network.start(encoded, hypotheses, steps))
+        return decoders[0] if len(decoders) == 1 else EnsembleDecoder(decoders)
+
+
+def _draws(features: Features, choice: Choice, steps: int) -> np.ndarray:
+    """Seeded by the image's key, so that its samples depend on neither its batch nor a restart."""
+    key = next(iter(features[0].values())).key.encode("utf-8", "surrogatepass")
+    generator = np.random.default_rng([choice.seed, zlib.crc32(key)])
+    return generator.random((choice.n_best, steps), np.float32)

@@ -1,0 +1,1 @@
+"""Writing captions with any captioner: beam search, sampling and ensembles."""

@@ -1,0 +1,6 @@
+"""Captioning architectures. Everything outside this package knows only `interface`."""
+
+from caption.models.interface import Architecture
+from caption.models.transformer import TransformerConfig
+
+ARCHITECTURES: dict[str, type[Architecture]] = {"transformer": TransformerConfig}

@@ -1,0 +1,76 @@
+"""The three operations of every captioner. Decoding and training are written against these alone.
+
+Shapes: B images, K hypotheses per image, P steps of all captions, V tokens in the vocabulary.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor, nn
+
+from caption.batches import CaptionBatch, RegionBatch
+
+if TYPE_CHECKING:
+    from caption.inputs import ModelInputs
+
+Maps = dict[tuple[str, int], Tensor]
+"""Attention weights [B, heads, queries, keys], by kind and block. The kinds are `regions` (among
+the primary's regions), `view:I` (from those to view I's), `words` (among words) and `guided`
+(from words to regions)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    logits: Tensor
+    """[P, V], for the batch's `targets`."""
+    losses: dict[str, Tensor] = field(default_factory=dict)
+    """Auxiliary losses, already weighted, to add to the mean loss per word."""
+
+
+class Decoder(ABC):
+    """The state of K partial captions for each of B images."""
+
+    @abstractmethod
+    def advance(self, words: Tensor) -> Tensor:
+        """Read one token [B, K] each, and give float32 log-probabilities [B, K, V] of the next."""
+
+    @abstractmethod
+    def reorder(self, parents: Tensor) -> None:
+        """Let hypothesis k of image b continue hypothesis `parents[b, k]`. K may change."""
+
+    @abstractmethod
+    def keep(self, images: Tensor) -> None:
+        """Drop all but these images."""
+
+
+class Captioner(nn.Module, ABC):
+    embedding: nn.Embedding
+    """The input's word vectors, which the trainer may fill from GloVe and freeze."""
+
+    @abstractmethod
+    def encode(self, views: Sequence[RegionBatch], maps: Maps | None = None) -> Any:
+        """All the work that depends on the images alone. Fills `maps` if it is given."""
+
+    @abstractmethod
+    def score(self, encoded: Any, captions: CaptionBatch, maps: Maps | None = None) -> Scored:
+        """Predict each token of whole captions from those before it."""
+
+    @abstractmethod
+    def start(self, encoded: Any, hypotheses: int, steps: int) -> Decoder:
+        """Empty captions, to advance at most `steps` times with at most that many per image."""
+
+
+class Architecture(ABC):
+    """A frozen dataclass of settings that builds one kind of captioner."""
+
+    word_width: int
+
+    @abstractmethod
+    def resolved(self, inputs: "ModelInputs") -> "Architecture":
+        """These settings with their defaults fixed. Raises `InputError` for unfit inputs."""
+
+    @abstractmethod
+    def build(self, widths: Sequence[int], vocabulary_size: int) -> Captioner:
+        """A captioner with fresh weights, for views of these widths."""
