@@ -1,6 +1,8 @@
 """What all commands share: their console, their errors and their exit statuses."""
 
 import errno
+import signal
+import threading
 from collections.abc import Sized
 from typing import Any
 
@@ -25,6 +27,13 @@ def _failure(message: str, status: int) -> click.ClickException:
     return failure
 
 
+def _terminate(number: int, frame: object) -> None:
+    """Unwind as Ctrl-C does, so that open shards are sealed and outputs are flushed."""
+    message = "Stopped by SIGTERM. Finished work is saved; run the same command to go on."
+    click.echo(message, err=True)
+    raise SystemExit(EXIT_FAILED)
+
+
 class Command(click.Command):
     """Use as `@click.command(cls=Command)`: expected errors become messages, not tracebacks."""
 
@@ -34,6 +43,8 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         console.set_up()
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, _terminate)
         try:
             return super().invoke(ctx)
         except InputError as error:

@@ -103,3 +103,32 @@ caption_columns = together(
     click.option("--image-column", metavar="NAME", help="The captions' column of image names."),
     click.option("--caption-column", metavar="NAME", help="The captions' column of text."),
 )
+
+training = together(
+    click.option(
+        "--config",
+        metavar="PRESET|FILE",
+        help="paper, small, tiny, finetune, or a YAML, TOML or JSON file.  "
+        "[default: by the data's size and the device]",
+    ),
+    pairs("--set", "settings", "KEY=VALUE", click.STRING, "Change a setting. Repeatable."),
+    click.option("--init", type=PATH, metavar="RUN", help="Start from this saved model."),
+    click.option("--glove", type=PATH, metavar="FILE", help="Word vectors: .txt, .gz or .zip."),
+)
+
+model = click.option(
+    "--model",
+    type=PATH,
+    multiple=True,
+    metavar="RUN",
+    help="A saved model; repeat it for an ensemble.  [default: ./run]",
+)
+
+beam = click.option("--beam", type=POSITIVE, help="The beam's width.  [default: the model's]")
+
+captions = click.option(
+    "--captions",
+    type=PATH,
+    multiple=True,
+    help="A caption file, split list or folder. Repeatable.  [default: the one ./captions*]",
+)

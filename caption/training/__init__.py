@@ -1,0 +1,1 @@
+"""Training a captioner: cross-entropy first, then self-critical training."""

@@ -1,0 +1,242 @@
+"""Setting a run up: the work of `caption-train` before its first step."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from caption.data import read_captions
+from caption.glove import read_glove
+from caption.inputs import ModelInputs
+from caption.models.interface import Captioner
+from caption.saved_model import ModelSpec, SavedModel, architecture_name
+from caption.training.corpus import Corpus
+from caption.training.loading import Loader
+from caption.training.presets import PRESETS, choose_preset
+from caption.training.run_folder import RunFolder, describe_environment
+from caption.training.settings import Settings, read_config
+from caption.training.trainer import Trainer
+from caption.vocabulary import Vocabulary
+from extract.store.errors import InputError
+from extract.store.keys import show_keys
+from extract.store.store import FeatureStore
+
+log = logging.getLogger(__name__)
+
+Vectors = dict[str, np.ndarray]
+_FREE_IN_A_SAVED_MODEL = ("dropout", "attention_dropout", "max_regions")
+
+
+@dataclass(frozen=True)
+class TrainingRequest:
+    features: Path
+    captions: Sequence[Path]
+    out: Path
+    config: str | Path | None = None
+    """A preset or a file."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    init: Path | None = None
+    """A saved model to start from."""
+    glove: Path | None = None
+    image_column: str | None = None
+    caption_column: str | None = None
+    overwrite: bool = False
+
+
+def train(
+    request: TrainingRequest,
+    device: torch.device,
+    dtype: torch.dtype,
+    fetch_glove: Callable[[], Path],
+) -> dict[str, Any]:
+    """Train or resume, and give the best epoch's metrics. `fetch_glove` stands in for `--glove`."""
+    preset, chosen = read_config(request.config)
+    chosen = chosen | ({"embedding": "glove"} if request.glove else {}) | dict(request.settings)
+    store, folder = FeatureStore(request.features), RunFolder(request.out)
+    if request.init and request.init.resolve() == request.out.resolve():
+        raise InputError(f"Training would replace the model {request.init}. Choose another --out.")
+    initial = SavedModel.load(request.init, torch.device("cpu")) if request.init else None
+    if initial:
+        chosen = _inherit(initial, chosen)
+
+    # A first reading of the settings finds typos early, and the views that select the images.
+    wanted = Settings.of(PRESETS[preset or "small"] | chosen).inputs
+    views = ModelInputs.choose(store, wanted).names
+    training, validation = _read_corpora(request, store, views)
+    if preset is None:
+        preset = _default_preset(request, folder, len(training), device)
+    settings = Settings.of(PRESETS[preset] | chosen)
+    inputs = ModelInputs.choose(store, settings.inputs)
+    settings = replace(settings, inputs=inputs.config, model=settings.model.resolved(inputs))
+    _check(request, settings, store, initial)
+
+    glove = request.glove
+    if glove is None and settings.words.embedding == "glove" and not initial:
+        glove = fetch_glove()
+    vocabulary, vectors, settings = _choose_words(training, settings, glove, initial)
+    spec = ModelSpec(settings.model, inputs, vocabulary, settings.decoding)
+    data = {
+        "captions or images": [training.digest(), validation.digest()],
+        "features": _features_digest(store, inputs, [*training.keys, *validation.keys]),
+        "word vectors": _digest([*vocabulary.words, *map(np.ndarray.tobytes, vectors.values())]),
+        "initial weights": initial and initial.fingerprint(),
+    }
+    with folder.held():
+        config, environment = (
+            {"preset": preset, **settings.flat()},
+            describe_environment(device, dtype),
+        )
+        folder.begin(config, data, spec, environment, overwrite=request.overwrite)
+        torch.manual_seed(settings.training.seed)
+        network = _initialise(spec, vectors, initial).to(device)
+        log.info(
+            "Training on %s images with %s captions, validating on %s. Views: %s. %s words, "
+            "%.1f million parameters, on %s.",
+            *(f"{n:,}" for n in (len(training), training.captions, len(validation))),
+            *(", ".join(inputs.names), f"{len(vocabulary.words):,}"),
+            *(sum(p.numel() for p in network.parameters()) / 1e6, device),
+        )
+        loaders = [
+            Loader(store, c.numbered(vocabulary), spec, device) for c in (training, validation)
+        ]
+        del training, validation, initial
+        best = Trainer(network, settings, loaders[0], loaders[1], folder, dtype).run().best
+    assert best is not None
+    log.info(
+        "The best model, from epoch %d with a validation CIDEr of %.1f, is in %s.",
+        *(best["epoch"], best["CIDEr"], request.out),
+    )
+    return best
+
+
+def _read_corpora(
+    request: TrainingRequest, store: FeatureStore, views: Sequence[str]
+) -> tuple[Corpus, Corpus]:
+    if not (keys := store.keys(views)):
+        raise InputError(
+            f"No image in {store.path} has all of the views {', '.join(views)}. Finish the "
+            "extraction, or choose views with --set views=A,B."
+        )
+    if partial := max(len(store.table(view).rows) for view in views) - len(keys):
+        log.warning("Leaving out %d images that lack one of the views.", partial)
+    captions = read_captions(
+        request.captions, image_column=request.image_column, caption_column=request.caption_column
+    )
+    matched = captions.match(keys)
+    training, validation = (Corpus(captions.split(matched, n), matched) for n in ("train", "val"))
+    if not set(training.keys).isdisjoint(validation.keys):
+        raise InputError(
+            f"Only {len(matched)} image has captions, too few to train on some and validate on "
+            f"others: {show_keys(matched)}. The captions are for "
+            f"{show_keys(image.name for image in captions.images)}."
+        )
+    return training, validation
+
+
+def _default_preset(
+    request: TrainingRequest, folder: RunFolder, images: int, device: torch.device
+) -> str:
+    stored = None if request.overwrite else folder.stored_config()
+    if stored and stored.get("preset") in PRESETS:
+        preset, reason = stored["preset"], f"the run in {folder.path}"
+    elif request.init:
+        preset, reason = "finetune", "a saved model"
+    else:
+        preset, reason = choose_preset(images, device.type == "cuda")
+    log.info("Using the preset %s, for %s. --config chooses another.", preset, reason)
+    return preset
+
+
+def _inherit(initial: SavedModel, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    spec = initial.spec
+    architecture = {"architecture": architecture_name(spec.architecture)}
+    inherited = architecture | asdict(spec.architecture) | asdict(spec.inputs.config)  # type: ignore[call-overload]
+    asked = Settings.of({**inherited, **chosen}).flat()
+    for name, value in inherited.items():
+        if asked[name] != value and name not in _FREE_IN_A_SAVED_MODEL:
+            raise InputError(f"{initial.path} has {name}={value}, which --init cannot change.")
+    return {**inherited, **asdict(spec.decoding), **chosen}
+
+
+def _check(
+    request: TrainingRequest, settings: Settings, store: FeatureStore, initial: SavedModel | None
+) -> None:
+    if not settings.training.epochs and not (
+        initial and settings.self_critical.self_critical_epochs
+    ):
+        raise InputError("epochs=0 is for --init MODEL with self_critical_epochs above 0.")
+    if request.glove and settings.words.embedding != "glove":
+        raise InputError("--glove conflicts with embedding=random. Leave one of them out.")
+    for view in initial.spec.inputs.views if initial else ():
+        if initial and (reason := initial.spec.inputs.mismatch(store, view)):
+            raise InputError(f"{initial.path} cannot read the store {store.path}: {reason}.")
+
+
+def _choose_words(
+    corpus: Corpus, settings: Settings, glove: Path | None, initial: SavedModel | None
+) -> tuple[Vocabulary, Vectors, Settings]:
+    """The vocabulary, GloVe's vectors for its new words, and the settings with their width."""
+    known = initial.spec.vocabulary.words if initial else []
+    # Self-critical training alone would never sample a new word, so it adds none.
+    frequent = corpus.frequent_words(settings.words.min_count) if settings.training.epochs else []
+    taken = set(known)
+    words, vectors = [word for word in frequent if word not in taken], {}
+    if glove:
+        vectors, width = read_glove(glove, words)
+        log.info("GloVe (%d-d) has %d of %d words.", width, len(vectors), len(words))
+        if initial and width != settings.model.word_width:
+            raise InputError(
+                f"{glove} has vectors of width {width}, but {initial.path} has "
+                f"{settings.model.word_width}."
+            )
+        if settings.words.glove_words_only:
+            words = [word for word in words if word in vectors]
+        settings = replace(settings, model=replace(settings.model, word_width=width))  # type: ignore[type-var]
+    if not known and not words:
+        raise InputError(
+            f"No word is in the training captions {settings.words.min_count} times"
+            f"{' and in GloVe' if glove else ''}. Use --set min_count=1, or --config tiny."
+        )
+    if initial:
+        log.info("Adding %d words to the %d of %s.", len(words), len(known), initial.path)
+    return Vocabulary(known + words), vectors, settings
+
+
+@torch.no_grad()
+def _initialise(spec: ModelSpec, vectors: Vectors, initial: SavedModel | None) -> Captioner:
+    network = spec.build()
+    table = network.embedding.weight
+    if initial:
+        table.mul_(initial.network.embedding.weight.std())
+        for name, old in initial.network.state_dict().items():
+            # Only tensors with a row for each word have grown, and old words keep their rows.
+            new = network.state_dict()[name]
+            if new.data_ptr() != table.data_ptr() and len(new) > len(old):
+                new[len(old) :] = old.mean(dim=0)
+            new[: len(old)] = old
+    elif vectors:
+        table.mul_(float(np.stack(list(vectors.values())).std()))
+    for word, vector in vectors.items():
+        table[spec.vocabulary.numbers[word]] = torch.from_numpy(vector)
+    return network
+
+
+def _features_digest(store: FeatureStore, inputs: ModelInputs, keys: Sequence[str]) -> str:
+    """Of the recipes and of each image's content, which moving or compacting a store keeps."""
+    parts: list[str | bytes] = []
+    for view in inputs.views:
+        parts += [repr(view.recipe), repr(inputs.source_of(view).recipe)]
+        parts += [store.table(view.name).column(n, keys).tobytes() for n in ("digest", "regions")]
+    return _digest(parts)
+
+
+def _digest(parts: Sequence[str | bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part if isinstance(part, bytes) else part.encode(errors="replace") + b"\0")
+    return digest.hexdigest()[:32]

@@ -1,0 +1,117 @@
+"""The two losses: cross-entropy, and self-critical training (Rennie et al., 2017).
+
+Shapes: B images, K samples per image, P steps of all captions, V tokens.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from caption import checks
+from caption.batches import CaptionBatch, to_device
+from caption.decoding.beam import beam_search
+from caption.decoding.rules import DecodingConfig, Hypothesis
+from caption.decoding.sampling import sample
+from caption.metrics.cider import CiderD
+from caption.models.interface import Captioner
+from caption.training.corpus import NumberedCorpus
+from caption.training.loading import Batch
+from caption.vocabulary import BOUNDARY, UNKNOWN
+from extract.store.errors import InputError
+
+Measures = dict[str, Tensor]
+"""Scalars to log, of which `loss` is the one to minimise."""
+
+
+@dataclass(frozen=True)
+class SelfCriticalConfig:
+    self_critical_epochs: int = 0
+    """They start from the best model of the cross-entropy epochs."""
+    self_critical_rate: float = 1e-5
+    samples: int = 5
+    """Captions sampled per image."""
+    baseline: Literal["greedy", "mean"] = "greedy"
+    """A sample is rewarded for beating the greedy caption, or the mean of the other samples."""
+
+    def __post_init__(self) -> None:
+        checks.at_least(self, 0, "self_critical_epochs", "self_critical_rate")
+        checks.at_least(self, 1, "samples")
+        if self.baseline == "mean" and self.samples < 2:
+            raise InputError("baseline=mean needs samples of at least 2.")
+
+
+@dataclass(frozen=True)
+class CrossEntropy:
+    label_smoothing: float
+
+    def __call__(self, network: Captioner, batch: Batch) -> Measures:
+        network.train()
+        scored = network.score(network.encode(batch.views), batch.captions)
+        loss = F.cross_entropy(
+            scored.logits, batch.captions.targets, label_smoothing=self.label_smoothing
+        )
+        return {"loss": sum(scored.losses.values(), loss), **scored.losses}
+
+
+def tokens(hypothesis: Hypothesis) -> list[int]:
+    return hypothesis.words + [BOUNDARY] * hypothesis.finished
+
+
+class Reward:
+    """CIDEr-D with the training set's document frequencies. The end counts as a word: without
+    it, captions learn to stop on "a" or "with"."""
+
+    def __init__(self, corpus: NumberedCorpus) -> None:
+        self._cider = CiderD(
+            [[[*words, BOUNDARY] for words in corpus.references(i)] for i in range(len(corpus))]
+        )
+
+    def __call__(self, images: np.ndarray, captions: Sequence[Sequence[Hypothesis]]) -> np.ndarray:
+        """[B, K], for K captions of each image."""
+        flat = [tokens(caption) for group in captions for caption in group]
+        return self._cider.score(flat, images.repeat(len(captions[0]))).reshape(len(images), -1)
+
+
+class SelfCritical:
+    def __init__(
+        self, config: SelfCriticalConfig, corpus: NumberedCorpus, decoding: DecodingConfig
+    ) -> None:
+        self.config, self.reward = config, Reward(corpus)
+        self.decoding = DecodingConfig(beam=1, max_length=decoding.max_length)
+
+    def __call__(self, network: Captioner, batch: Batch) -> Measures:
+        # Dropout is off, so that the captions are scored by the policy that sampled them. Only
+        # dropout: cuDNN has no backward pass for an LSTM in evaluation mode.
+        network.eval()
+        for module in network.modules():
+            if isinstance(module, torch.nn.RNNBase):
+                module.train()
+        encoded, device = network.encode(batch.views), batch.captions.targets.device
+        images, count, steps = len(batch.images), self.config.samples, self.decoding.max_length + 1
+        with torch.no_grad():
+            draws = torch.rand(images, count, steps, device=device)
+            samples = sample(network.start(encoded, count, steps), draws, self.decoding)
+            rewards = self.reward(batch.images, samples)
+            if self.config.baseline == "mean":
+                baselines = (rewards.sum(axis=1, keepdims=True) - rewards) / (count - 1)
+            else:
+                greedy = beam_search(
+                    network.start(encoded, 1, steps), images, self.decoding, device
+                )
+                baselines = self.reward(batch.images, greedy)
+        advantages = torch.tensor(rewards - baselines, dtype=torch.float32, device=device)
+
+        captions = to_device(CaptionBatch.of([[tokens(s) for s in row] for row in samples]), device)
+        scored = network.score(encoded, captions)
+        logits = scored.logits.float()
+        logits[:, UNKNOWN] = -torch.inf  # the tokens that sampling forbids
+        logits[:, BOUNDARY].masked_fill_(captions.position == 0, -torch.inf)
+        surprise = F.cross_entropy(logits, captions.targets, reduction="none")
+        loss = (surprise * advantages.flatten()[captions.caption_of]).mean()
+        reward = torch.tensor(rewards.mean(), dtype=torch.float32, device=device)
+        return {"loss": sum(scored.losses.values(), loss), "reward": reward, **scored.losses}

@@ -1,0 +1,60 @@
+"""Named sets of settings. What a preset leaves out has the default of the class that owns it."""
+
+from typing import Any
+
+_SMALL: dict[str, Any] = {
+    "width": 256,
+    "heads": 4,
+    "encoder_blocks": 1,
+    "decoder_blocks": 2,
+    "feedforward_ratio": 2,
+    "attention_dropout": 0.0,
+    "word_width": 256,
+    "normalize_features": True,
+    "image_summary": True,
+    "max_regions": 36,
+    "max_length": 20,
+    "epochs": 8,
+    "batch_size": 16,
+    "learning_rate": 1e-3,
+    "schedule": "cosine",
+    "weight_decay": 0.1,
+    "max_gradient_norm": 1.0,
+    "label_smoothing": 0.1,
+    "region_dropout": 0.5,
+    "self_critical_rate": 5e-5,
+    "baseline": "mean",
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {
+        "embedding": "glove",
+        "glove_words_only": True,
+        "tune_embedding": "self_critical",
+        "self_critical_epochs": 10,
+    },
+    "small": _SMALL,
+    "tiny": _SMALL
+    | {
+        "width": 64,
+        "word_width": 64,
+        "decoder_blocks": 1,
+        "dropout": 0.0,
+        "min_count": 1,
+        "epochs": 40,
+        "batch_size": 8,
+        "learning_rate": 4e-3,
+        "label_smoothing": 0.0,
+        "region_dropout": 0.0,
+    },
+    "finetune": _SMALL | {"min_count": 1, "epochs": 10, "batch_size": 8, "learning_rate": 3e-4},
+}
+
+TINY_BELOW, PAPER_FROM = 500, 20_000
+
+
+def choose_preset(images: int, on_gpu: bool) -> tuple[str, str]:
+    """The preset for this many training images, and the reason in words."""
+    name = "tiny" if images < TINY_BELOW else "small"
+    name = "paper" if images >= PAPER_FROM and on_gpu else name
+    return name, f"{images:,} training images on a {'GPU' if on_gpu else 'CPU'}"

@@ -1,0 +1,96 @@
+"""A run's settings: a preset, then a config file, then `--set`. All share one flat set of names."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from dataclasses import fields as fields_of
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from caption import fields
+from caption.decoding.rules import DecodingConfig
+from caption.inputs import InputConfig
+from caption.models import ARCHITECTURES
+from caption.models.interface import Architecture
+from caption.saved_model import architecture_name
+from caption.training.corpus import WordConfig
+from caption.training.objectives import SelfCriticalConfig
+from caption.training.presets import PRESETS
+from caption.training.schedule import TrainingConfig
+from extract.store.errors import InputError
+from extract.store.text import parse_json, read_text
+
+DEFAULT_ARCHITECTURE = "transformer"
+
+
+@dataclass(frozen=True)
+class Settings:
+    inputs: InputConfig
+    model: Architecture
+    words: WordConfig
+    training: TrainingConfig
+    self_critical: SelfCriticalConfig
+    decoding: DecodingConfig
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> "Settings":
+        values = dict(values)
+        architecture = str(values.pop("architecture", DEFAULT_ARCHITECTURE))
+        if architecture not in ARCHITECTURES:
+            raise InputError(
+                f"There is no architecture {architecture!r}. Choose {', '.join(ARCHITECTURES)}."
+            )
+        kinds: dict[str, Any] = {part.name: part.type for part in fields_of(cls)}
+        kinds["model"] = ARCHITECTURES[architecture]
+        owners = {field.name: part for part, kind in kinds.items() for field in fields_of(kind)}
+        for name in values.keys() - owners.keys():
+            close = difflib.get_close_matches(name.rpartition(".")[2], owners, 1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise InputError(
+                f"There is no setting {name!r}.{hint} The settings are {', '.join(sorted(owners))}."
+            )
+        return cls(
+            **{
+                part: fields.build(kind, {k: v for k, v in values.items() if owners[k] == part})
+                for part, kind in kinds.items()
+            }
+        )
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting, in the form that a config file takes."""
+        values = {"architecture": architecture_name(self.model)}
+        for part in asdict(self).values():
+            values |= part
+        return values
+
+
+def read_config(config: str | Path | None) -> tuple[str | None, dict[str, Any]]:
+    """The preset that `--config` names or builds on, and the settings of its file."""
+    if config is None or str(config) in PRESETS:
+        return None if config is None else str(config), {}
+    path = Path(config)
+    if not path.is_file():
+        raise InputError(
+            f"--config {config} is neither a file nor a preset ({', '.join(PRESETS)})."
+        )
+    values = _parse(read_text(path), path)
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must give settings by name, such as `epochs: 5`.")
+    preset = values.pop("preset", None)
+    if preset is not None and str(preset) not in PRESETS:
+        raise InputError(f"{path} names the preset {preset!r}. Choose {', '.join(PRESETS)}.")
+    return preset, {str(name): value for name, value in values.items()}
+
+
+def _parse(text: str, path: Path) -> Any:
+    suffix = path.suffix.lower()
+    if suffix == ".json":
+        return parse_json(text, str(path))
+    try:
+        return tomllib.loads(text) if suffix == ".toml" else yaml.safe_load(text)
+    except (tomllib.TOMLDecodeError, yaml.YAMLError, RecursionError) as error:
+        kind = "TOML" if suffix == ".toml" else "YAML"
+        raise InputError(f"{path} is not valid {kind}: {' '.join(str(error).split())}") from error
