@@ -45,14 +45,14 @@ class Extractor:
     def __init__(
         self,
         views: Mapping[str, View],
-        primary: str | None,
+        box_sources: Mapping[str, str],
         device: torch.device,
         dtype: torch.dtype = torch.float32,
         workers: int | None = None,
     ) -> None:
-        """`primary` is the view whose boxes the others pool: None in UMV."""
-        self.views = dict(sorted(views.items(), key=lambda item: item[0] != primary))
-        self.primary, self.device, self.dtype = primary, device, dtype
+        """`box_sources` names, for each view that pools another's boxes (AMV), that other."""
+        self.views = dict(sorted(views.items(), key=lambda item: item[0] in box_sources))
+        self.box_sources, self.device, self.dtype = box_sources, device, dtype
         on_cpu = device.type == "cpu"
         self.workers = workers or min(16, max(1, usable_cores() // (2 if on_cpu else 1)))
         smallest = min(view.batch_size for view in views.values())
@@ -94,13 +94,13 @@ class Extractor:
         for work in works:
             if name in work.task.views and not work.failure:
                 shape = work.decoded.pixels[self.views[name].resize].shape
-                batches[shape, self._boxes(work) is None].append(work)
+                batches[shape, self._boxes(name, work) is None].append(work)
         for batch in batches.values():
             self._run_batch(name, batch)
 
     def _run_batch(self, name: str, batch: Sequence[_Work]) -> None:
         try:
-            results = self._forward(self.views[name], batch)
+            results = self._forward(name, batch)
         except (MemoryError, RuntimeError) as error:
             if not _is_out_of_memory(error):
                 raise
@@ -120,18 +120,19 @@ class Extractor:
             self._run_batch(name, batch[half:])
 
     @torch.inference_mode()
-    def _forward(self, view: View, batch: Sequence[_Work]) -> list[Regions]:
+    def _forward(self, name: str, batch: Sequence[_Work]) -> list[Regions]:
+        view = self.views[name]
         pictures = [
             Picture(work.decoded.pixels[view.resize], work.decoded.height, work.decoded.width)
             for work in batch
         ]
-        boxes = [found for work in batch if (found := self._boxes(work)) is not None]
+        boxes = [found for work in batch if (found := self._boxes(name, work)) is not None]
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
             return view.pool(pictures, boxes) if boxes else view.find(pictures)
 
-    def _boxes(self, work: _Work) -> np.ndarray | None:
-        if work.task.boxes is None and self.primary in work.regions:
-            return work.regions[self.primary].boxes
+    def _boxes(self, name: str, work: _Work) -> np.ndarray | None:
+        if work.task.boxes is None and name in self.box_sources:
+            return work.regions[self.box_sources[name]].boxes
         return work.task.boxes
 
 

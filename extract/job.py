@@ -22,6 +22,7 @@ from extract.recipes import (
     describe_view,
     rebuild_view,
     recorded_weights,
+    takes_given_boxes,
 )
 from extract.resize import ImageSize
 from extract.store.errors import InputError
@@ -47,7 +48,7 @@ class ExtractionConfig:
     mode: str | None = None
     primary: str | None = None
     boxes: Path | None = None
-    box_rule: BoxRule = BoxRule()
+    box_rule: BoxRule = field(default_factory=BoxRule)
     image_sizes: Mapping[str, ImageSize] = field(default_factory=dict)
     grid_sizes: Mapping[str, int] = field(default_factory=dict)
     weights: Mapping[str, Path] = field(default_factory=dict)
@@ -106,9 +107,10 @@ def extract_to_store(
         for name in counts.keys() - views.keys():
             views[name] = rebuild_view(store.info(name), config.weights.get(name), device)
         _report_space(store, counts, boxes)
-        primary = store.primary if store.mode == "amv" else None
+        pooling = counts.keys() - {store.primary} if store.mode == "amv" else set()
+        sources = dict.fromkeys(pooling, store.primary)
         needed = {name: views[name] for name in counts}
-        extractor = Extractor(needed, primary, device, dtype, config.workers)
+        extractor = Extractor(needed, sources, device, dtype, config.workers)
         tasks = (Task(image, names, planner.boxes_for(image, names)) for image, names in plan)
         with (
             track("Extracting", len(plan)) as advance,
@@ -180,9 +182,9 @@ def _open(
     primary = store.primary if store else config.primary or best
     if mode == "amv" and primary not in [*wanted, *stored]:
         raise InputError(f"The store {out} lacks its primary, {primary}. Add it to --backbones.")
-    if mode == "amv" and config.boxes and primary not in wanted:
-        if stored[primary].recipe.get("regions") != GIVEN_BOXES:
-            raise InputError(f"The views in {out} pool the boxes of {primary}. Leave out --boxes.")
+    adds_to_amv = mode == "amv" and primary not in wanted
+    if config.boxes and adds_to_amv and not takes_given_boxes(stored[primary]):
+        raise InputError(f"The views in {out} pool the boxes of {primary}. Leave out --boxes.")
     infos = []
     for name, view in views.items():
         rule = GIVEN_BOXES if config.boxes else view.region_rule

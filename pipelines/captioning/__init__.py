@@ -1,0 +1,1 @@
+"""Captioning jobs: where features come from, and where captions go."""

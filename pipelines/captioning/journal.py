@@ -1,0 +1,109 @@
+"""The JSON Lines file that a captioning job appends to as it goes, and resumes from."""
+
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from extract.store.errors import InputError
+from extract.store.files import exclusive, json_bytes, write_json
+from extract.store.manifest import read_versioned
+
+FORMAT_VERSION = 1
+SYNC_SECONDS = 5.0
+
+Line = dict[str, Any]
+
+
+def hidden_beside(out: Path, suffix: str) -> Path:
+    return out.with_name(f".{out.name}.{suffix}")
+
+
+class Journal:
+    """For a JSONL `out` it is `out` itself. Other formats are made from a hidden one."""
+
+    def __init__(
+        self, out: Path, path: Path, settings: Mapping[str, Any], overwrite: bool, stack: ExitStack
+    ) -> None:
+        self.path, self._out = path, out
+        self._file: BinaryIO | None = None
+        self._stack, self._synced = stack, time.monotonic()
+        self._notes = hidden_beside(out, "settings.json")
+        self._settings = json.loads(json.dumps(settings))
+        if out.is_dir():
+            raise InputError(f"{out} is a folder. Give --out a file, or add --format txt.")
+        out.parent.mkdir(parents=True, exist_ok=True)
+        busy = f"Another caption-images is writing {out}. Wait for it, or choose another --out."
+        stack.enter_context(exclusive(hidden_beside(out, "lock"), busy))
+
+        stored = read_versioned(self._notes, FORMAT_VERSION) if self._notes.exists() else {}
+        exists = out.exists() and out.stat().st_size > 0
+        # A finished output that has since been deleted leaves nothing to protect or to resume.
+        started = path.exists() and path.stat().st_size > 0 and not stored.get("finished")
+        self._fresh = overwrite or not (exists or started)
+        if not self._fresh:
+            self._check(stored.get("settings"))
+        self.done = set() if self._fresh else {line["image"] for line in self.lines()}
+
+    def lines(self) -> Iterator[Line]:
+        """The complete lines. A last one that a kill cut short is not among them."""
+        if not self.path.exists():
+            return
+        with self.path.open("rb") as file:
+            for number, content in enumerate(file, 1):
+                if not content.endswith(b"\n") or not content.strip():
+                    continue
+                try:
+                    line = json.loads(content)
+                except ValueError:
+                    line = None
+                if not (isinstance(line, dict) and isinstance(line.get("image"), str)):
+                    raise InputError(
+                        f"Line {number} of {self.path} is not a caption line. Delete that line to "
+                        "resume, or start again with --overwrite."
+                    )
+                yield line
+
+    def append(self, lines: Sequence[Line]) -> None:
+        file = self._open()
+        file.write(b"".join(map(json_bytes, lines)))
+        file.flush()
+        if time.monotonic() - self._synced > SYNC_SECONDS:
+            os.fsync(file.fileno())
+            self._synced = time.monotonic()
+
+    def sync(self) -> None:
+        os.fsync(self._open().fileno())
+
+    def mark_finished(self) -> None:
+        self._write_notes(finished=True)
+
+    def _open(self) -> BinaryIO:
+        """Nothing is replaced until there is a caption to write."""
+        if self._file is None:
+            if self._fresh:
+                self._out.unlink(missing_ok=True)
+                self.path.unlink(missing_ok=True)
+            self._write_notes(finished=False)
+            self._file = file = self._stack.enter_context(self.path.open("a+b"))
+            file.seek(0)
+            file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
+        return self._file
+
+    def _write_notes(self, finished: bool) -> None:
+        notes = {"format_version": FORMAT_VERSION, "finished": finished, "settings": self._settings}
+        write_json(self._notes, notes)
+
+    def _check(self, stored: Mapping[str, Any] | None) -> None:
+        if stored is None:
+            reason = "exists, and nothing shows that it was made with these settings"
+        elif changed := [k for k, value in stored.items() if self._settings.get(k, value) != value]:
+            reason = f"was made with other settings ({', '.join(changed)})"
+        else:
+            return
+        raise InputError(
+            f"{self._out} {reason}. Choose another --out, or replace it with --overwrite."
+        )

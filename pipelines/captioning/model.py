@@ -1,0 +1,105 @@
+"""A saved model, or an ensemble of them, that captions photos from Python."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import overload
+
+from PIL import Image
+
+from caption.captioning import Caption, CaptionWriter, Choice, Features
+from caption.saved_model import SavedModel
+from extract.images.decode import UnreadableImage, decode_file, decode_image
+from extract.images.listing import ImageFile
+from extract.store.errors import InputError
+from extract.store.skipped import Skipped
+from pipelines.captioning.sources import PhotoSource
+from pipelines.device import choose_device, choose_precision
+from pipelines.extraction import PathName, as_paths
+
+log = logging.getLogger(__name__)
+
+DEFAULT_MODEL = Path("run")
+BATCH_SIZE = 32
+
+Photo = PathName | Image.Image
+
+
+def load_writer(
+    models: PathName | Sequence[PathName] | None, device: str | None, precision: str | None
+) -> CaptionWriter:
+    paths = as_paths(models or ())
+    if not paths and not DEFAULT_MODEL.exists():
+        raise InputError(
+            "There is no model in ./run. Name one with --model, or make one with caption-train."
+        )
+    paths, chosen = paths or [DEFAULT_MODEL], choose_device(device)
+    loaded = [SavedModel.load(path, chosen) for path in paths]
+    log.info("Using the model %s, on %s.", " + ".join(map(str, paths)), chosen)
+    return CaptionWriter(loaded, chosen, choose_precision(precision, chosen))
+
+
+class Model:
+    """What `load_model` returns."""
+
+    def __init__(self, writer: CaptionWriter, weights: Mapping[str, Path]) -> None:
+        self._writer = writer
+        self._source = PhotoSource(writer.models, weights, writer.device, writer.dtype)
+
+    @overload
+    def caption(self, images: Photo, **options: float | None) -> Caption: ...
+
+    @overload
+    def caption(self, images: Sequence[Photo], **options: float | None) -> list[Caption]: ...
+
+    def caption(
+        self, images: Photo | Sequence[Photo], **options: float | None
+    ) -> Caption | list[Caption]:
+        """A caption for a path or a PIL image, or a list of captions for a list of them.
+
+        The options are `caption-images`' flags: `beam`, `n_best`, `length_penalty`, `min_length`,
+        `max_length`, `no_repeat_ngram`, `sample`, `temperature` and `seed`. An unreadable file
+        raises `InputError`.
+        """
+        if isinstance(images, str | PathLike | Image.Image):
+            return self.caption([images], **options)[0]
+        chosen = {name: options.pop(name) for name in vars(Choice()) if name in options}
+        choice = Choice(**chosen)  # type: ignore[arg-type]
+        config, photos, captions = self._writer.decoding(choice, **options), list(images), []
+        for start in range(0, len(photos), BATCH_SIZE):
+            features = self._features(photos[start : start + BATCH_SIZE], start)
+            captions += self._writer.write(features, config, choice)
+        return captions
+
+    def _features(self, photos: Sequence[Photo], start: int) -> list[Features]:
+        extractor = self._source.extractor
+        resizes, decoded = extractor.resizes(extractor.views), []
+        for number, photo in enumerate(photos, start):
+            if isinstance(photo, Image.Image):
+                image, pixels = ImageFile(f"image {number}", ""), decode_image(photo, resizes)
+            else:
+                image = ImageFile(Path(photo).name, str(photo))
+                try:
+                    pixels = decode_file(image.path, resizes)
+                except UnreadableImage as error:
+                    raise InputError(f"Cannot caption {photo}: {error}.") from error
+            decoded.append((self._source.task(image), pixels))
+        features = []
+        for result in extractor.run_decoded(decoded):
+            if isinstance(result, Skipped):
+                raise InputError(f"Cannot caption {result.image}: {result.reason}.")
+            features.append(self._source.features(result))
+        return features
+
+
+def load_model(
+    model: PathName | Sequence[PathName] | None = None,
+    *,
+    weights: Mapping[str, PathName] | None = None,
+    precision: str | None = None,
+    device: str | None = None,
+) -> Model:
+    """The model in a run's folder (by default `./run`) with its views; several are an ensemble."""
+    paths = {name: Path(path) for name, path in (weights or {}).items()}
+    return Model(load_writer(model, device, precision), paths)

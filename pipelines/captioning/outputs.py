@@ -1,0 +1,132 @@
+"""Where captions go: JSON Lines, COCO results, CSV, or a text file beside each image."""
+
+import csv
+import io
+import logging
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from extract.store.files import atomic_path, json_bytes, write_bytes
+from extract.store.keys import is_image_name
+from extract.store.skipped import Skipped
+from pipelines.captioning.journal import Journal, Line
+
+log = logging.getLogger(__name__)
+
+FORMATS = ("jsonl", "coco", "csv", "txt")
+
+
+def _jsonl(lines: Iterable[Line]) -> Iterator[bytes]:
+    return map(json_bytes, lines)
+
+
+def _coco(lines: Iterable[Line]) -> Iterator[bytes]:
+    separator = b"[\n"
+    for line in lines:
+        result = {"image_id": line.get("image_id", line["image"]), "caption": line["caption"]}
+        yield separator + json_bytes(result).rstrip()
+        separator = b",\n"
+    yield b"[]\n" if separator == b"[\n" else b"\n]\n"
+
+
+def _csv(lines: Iterable[Line]) -> Iterator[bytes]:
+    def row(*cells: object) -> bytes:
+        text = io.StringIO()
+        # A spreadsheet would run text that starts like a formula.
+        csv.writer(text).writerow(
+            f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell
+            for cell in cells
+        )
+        return text.getvalue().encode("utf-8", "backslashreplace")
+
+    yield row("image", "caption", "score")
+    for line in lines:
+        yield row(line["image"], line["caption"], line["score"])
+
+
+_RENDERERS: dict[str, Callable[[Iterable[Line]], Iterator[bytes]]] = {
+    "jsonl": _jsonl,
+    "coco": _coco,
+    "csv": _csv,
+}
+
+
+class Output(ABC):
+    def pending(self, keys: Sequence[str]) -> tuple[Sequence[str], list[Skipped]]:
+        """The keys that still need a caption, and those that cannot be given one here."""
+        return keys, []
+
+    @abstractmethod
+    def write(self, batches: Iterable[Sequence[Line]]) -> None:
+        """Store each batch as it comes."""
+
+
+class StandardOutput(Output):
+    def __init__(self, format: str) -> None:
+        self._render = _RENDERERS[format]
+
+    def write(self, batches: Iterable[Sequence[Line]]) -> None:
+        for content in self._render(line for batch in batches for line in batch):
+            sys.stdout.write(content.decode())
+            sys.stdout.flush()
+
+
+class FileOutput(Output):
+    def __init__(self, out: Path, format: str, journal: Journal) -> None:
+        self._out, self._render, self._journal = out, _RENDERERS[format], journal
+
+    def pending(self, keys: Sequence[str]) -> tuple[Sequence[str], list[Skipped]]:
+        return [key for key in keys if key not in self._journal.done], []
+
+    def write(self, batches: Iterable[Sequence[Line]]) -> None:
+        any_lines = bool(self._journal.done)
+        for batch in batches:
+            self._journal.append(batch)
+            any_lines = True
+        if not any_lines:
+            return
+        self._journal.sync()
+        if self._journal.path != self._out:
+            with atomic_path(self._out) as partial, partial.open("wb") as file:
+                file.writelines(self._render(self._journal.lines()))
+        self._journal.mark_finished()
+
+
+class SidecarOutput(Output):
+    """`x.txt` for `x.jpg`. One that exists is kept, and that is also how the job resumes."""
+
+    def __init__(self, folder: Path | None, images: Mapping[str, str], overwrite: bool) -> None:
+        """Sidecars go into `folder` by key, or else beside the paths in `images`."""
+        self._folder, self._images, self._overwrite = folder, images, overwrite
+
+    def pending(self, keys: Sequence[str]) -> tuple[Sequence[str], list[Skipped]]:
+        owners: dict[Path, str] = {}
+        pending, skipped, kept = [], [], 0
+        for key in keys:
+            if (path := self._path(key)) is None:
+                skipped.append(Skipped(key, "its key cannot name a file inside the output folder"))
+            elif (owner := owners.setdefault(path, key)) != key:
+                skipped.append(Skipped(key, f"it shares the sidecar {path.name} with {owner}"))
+            elif path.exists() and not self._overwrite:
+                kept += 1
+            else:
+                pending.append(key)
+        if kept:
+            log.warning("Keeping %d sidecars that exist already; --overwrite replaces them.", kept)
+        return pending, skipped
+
+    def write(self, batches: Iterable[Sequence[Line]]) -> None:
+        for line in (line for batch in batches for line in batch):
+            path = self._path(line["image"])
+            assert path is not None
+            write_bytes(path, f"{line['caption']}\n".encode(), durable=False)
+
+    def _path(self, key: str) -> Path | None:
+        if self._folder is None:
+            return Path(self._images[key]).with_suffix(".txt")
+        name = Path(f"{key.rpartition('.')[0] if is_image_name(key) else key}.txt")
+        parts = name.parts[1:] if name.is_absolute() else name.parts
+        too_long = any(len(part.encode("utf-8", "replace")) > 255 for part in parts)
+        return None if ".." in parts or too_long else self._folder.joinpath(*parts)

@@ -1,0 +1,136 @@
+"""The features that models need, from stores or computed from photos."""
+
+import json
+import logging
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from caption.captioning import Features
+from caption.inputs import read_records
+from caption.saved_model import SavedModel
+from caption.training.loading import read_ahead
+from extract.boxes import NO_BOXES
+from extract.extractor import Extracted, Extractor, Task
+from extract.images.listing import ImageFile
+from extract.recipes import rebuild_view, takes_given_boxes
+from extract.store.errors import InputError
+from extract.store.manifest import ViewInfo
+from extract.store.skipped import Skipped
+from extract.store.store import FeatureStore
+
+log = logging.getLogger(__name__)
+
+Item = tuple[str, Features] | Skipped
+
+
+class StoreSource:
+    """Each model reads from the first store that has its views, made by its recipes."""
+
+    def __init__(self, models: Sequence[SavedModel], paths: Sequence[Path]) -> None:
+        stores = [FeatureStore(path) for path in paths]
+        self._readers = [(_store_for(model, stores), model.spec.inputs.names) for model in models]
+        self._complete = set.intersection(*(set(s.keys(views)) for s, views in self._readers))
+        known = (store.table(view).rows for store, views in self._readers for view in views)
+        self.keys = sorted(set().union(*known))
+        if not self.keys:
+            raise InputError(f"There are no images in {', '.join(map(str, paths))}.")
+
+    def read(self, keys: Iterable[str]) -> Generator[Item, None, None]:
+        def load(key: str) -> Item:
+            if key not in self._complete:
+                return Skipped(key, "the store lacks one of the model's views of it")
+            return key, [read_records(store, key, views) for store, views in self._readers]
+
+        return read_ahead(load, keys, threads=2)
+
+
+def _store_for(model: SavedModel, stores: Sequence[FeatureStore]) -> FeatureStore:
+    inputs, refusals = model.spec.inputs, []
+    for store in stores:
+        reason = next(filter(None, (inputs.mismatch(store, view) for view in inputs.views)), None)
+        if reason is None:
+            for view in inputs.views:
+                if view.imported and not store.info(view.name).imported:
+                    log.warning(
+                        "%s was trained on imported %s features, whose exact recipe is unknown.",
+                        *(model.path, view.name),
+                    )
+            return store
+        refusals.append(f"{store.path}: {reason}")
+    raise InputError(
+        f"The model {model.path} cannot read the store {'; nor '.join(refusals)}. Give it the "
+        "photos themselves, or a store extracted with the settings of its training."
+    )
+
+
+class PhotoSource:
+    """Rebuilds the models' views from their recipes. Each distinct view runs once per photo."""
+
+    def __init__(
+        self,
+        models: Sequence[SavedModel],
+        weights: Mapping[str, Path],
+        device: torch.device,
+        dtype: torch.dtype,
+        *,
+        given_boxes: bool = False,
+        workers: int | None = None,
+    ) -> None:
+        self._labels: dict[str, str] = {}
+        self._infos: dict[str, ViewInfo] = {}
+        self._members: list[dict[str, str]] = []  # each model's views, from name to label
+        box_sources, names = {}, set()
+        for model in models:
+            inputs, labels = model.spec.inputs, {}
+            for view in inputs.views:
+                source = inputs.source_of(view)
+                names |= {view.name, source.name}
+                if takes_given_boxes(source) and not given_boxes:
+                    raise InputError(
+                        f"{model.path} was trained on boxes from --boxes, so it needs --boxes for "
+                        "these photos too."
+                    )
+                pools = source.name != view.name and not given_boxes
+                labels[view.name] = self._label(view, source if pools else None)
+                if pools:
+                    box_sources[labels[view.name]] = self._label(source, None)
+            self._members.append(labels)
+        if unknown := weights.keys() - names:
+            raise InputError(
+                f"--weights names {min(unknown)}, but the views are {', '.join(sorted(names))}."
+            )
+        views = {
+            label: rebuild_view(info, weights.get(info.name), device)
+            for label, info in self._infos.items()
+        }
+        self.extractor = Extractor(views, box_sources, device, dtype, workers)
+
+    def task(self, image: ImageFile, boxes: np.ndarray | None = None) -> Task:
+        return Task(image, tuple(self._infos), boxes)
+
+    def features(self, extracted: Extracted) -> Features:
+        return [{name: extracted[label] for name, label in one.items()} for one in self._members]
+
+    def read(
+        self, images: Sequence[ImageFile], boxes: Mapping[str, np.ndarray] | None
+    ) -> Generator[Item, None, None]:
+        if boxes is not None:
+            yield from (Skipped(image.key, NO_BOXES) for image in images if image.key not in boxes)
+            images = [image for image in images if image.key in boxes]
+        tasks = (self.task(image, boxes[image.key] if boxes else None) for image in images)
+        with closing(self.extractor.run(tasks)) as results:
+            for image, result in zip(images, results, strict=True):
+                yield result if isinstance(result, Skipped) else (image.key, self.features(result))
+
+    def _label(self, view: ViewInfo, source: ViewInfo | None) -> str:
+        """A name for a view that is the same for the same features, and otherwise differs."""
+        identity = json.dumps([view.name, view.recipe, source and source.recipe], sort_keys=True)
+        if identity not in self._labels:
+            namesakes = sum(info.name == view.name for info in self._infos.values())
+            self._labels[identity] = f"{view.name} ({namesakes + 1})" if namesakes else view.name
+            self._infos[self._labels[identity]] = view
+        return self._labels[identity]
