@@ -13,7 +13,7 @@ from typing import Any
 
 import lmdb
 
-from extract.store.errors import DamagedStoreError
+from extract.store.errors import DamagedStoreError, InputError
 
 _PAGE = struct.Struct("<Q2xHH2x")  # page number, kind, end of the node offsets
 _META = struct.Struct("<16xII16xI84xQQQ")  # magic, format, page size, root, last page, transaction
@@ -24,7 +24,19 @@ _ON_OWN_PAGES = 1
 _MAX_DEPTH = 32
 
 
+def writable_name(path: str) -> str:
+    """`path` for py-lmdb, which encodes it as UTF-8 under any locale."""
+    try:
+        return os.fsencode(path).decode("utf-8")
+    except UnicodeError:
+        raise InputError(
+            f"LMDB cannot write to {path}, whose name is not valid UTF-8. Rename the folder, or "
+            "give --out another."
+        ) from None
+
+
 def open_for_writing(path: str, map_size: int) -> lmdb.Environment:
+    path = writable_name(path)
     # py-lmdb 3 can write a second disk format, which older versions reject.
     has_two = int(lmdb.__version__.split(".")[0]) >= 3
     old_format: dict[str, Any] = {"lib_version": 0} if has_two else {}

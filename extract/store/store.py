@@ -10,6 +10,7 @@ import numpy as np
 
 from extract.store.errors import DamagedStoreError, InputError
 from extract.store.files import write_json_once
+from extract.store.lmdb_file import writable_name
 from extract.store.manifest import (
     STORE_MANIFEST,
     VIEW_MANIFEST,
@@ -88,6 +89,7 @@ class FeatureStore:
 
     @classmethod
     def check_place(cls, path: Path) -> None:
+        writable_name(str(path))
         if not path.exists():
             return
         used = not path.is_dir() or any(

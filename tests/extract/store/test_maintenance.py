@@ -1,0 +1,154 @@
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from extract.store import maintenance
+from extract.store.errors import InputError
+from extract.store.files import exclusive
+from extract.store.maintenance import compact, describe, merge, verify
+from extract.store.manifest import ViewInfo
+from extract.store.shard import Shard
+from extract.store.store import FeatureStore
+from tests.extract.store import children
+from tests.extract.store.stores import add, holds, make_store, numbered, shard_files, snapshot
+
+KEYS = numbered(6)
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = make_store(tmp_path / "store", KEYS, shard_size=2)
+    add(store, KEYS[:1], version=1)
+    return store
+
+
+def is_whole(store):
+    return store.keys() == KEYS and all(holds(store, k, version=int(k == KEYS[0])) for k in KEYS)
+
+
+def test_compact_joins_shards_and_drops_outdated_records(store):
+    entries = [store.table("a").entry(key) for key in KEYS]
+    assert describe(store)["view_details"]["a"]["outdated_records"] == 1
+    assert compact(store) == (4, 1)
+    assert is_whole(store) and verify(store) == []
+    assert [store.table("a").entry(key) for key in KEYS] == entries
+    assert describe(store)["view_details"]["a"]["outdated_records"] == 0
+    before = snapshot(store.path)
+    assert compact(store) == (1, 1) and snapshot(store.path) == before
+
+
+def test_compact_keeps_shards_within_their_limit(store, monkeypatch):
+    monkeypatch.setattr(maintenance, "COMPACTED_SHARD_IMAGES", 4)
+    compact(store)
+    assert is_whole(store) and len(shard_files(store)) == 2
+    assert max(len(shard.index.keys) for shard in store.table("a").shards) <= 4
+
+
+def test_an_open_reader_follows_a_compaction(store):
+    assert is_whole(store)
+    compact(FeatureStore(store.path))
+    assert is_whole(store)
+
+
+@pytest.mark.parametrize("opened", range(4))
+def test_a_store_opened_during_a_compaction_lacks_nothing(store, monkeypatch, opened):
+    original, remaining = Shard.open, iter(range(opened))
+
+    def open_late(path):
+        if next(remaining, None) is None:
+            monkeypatch.undo()
+            compact(store)
+        return original(path)
+
+    monkeypatch.setattr(Shard, "open", open_late)
+    assert is_whole(FeatureStore(store.path))
+    assert len(shard_files(store)) == 1
+
+
+def test_a_record_written_during_a_compaction_stays_the_newest(store, monkeypatch):
+    original = maintenance._copy
+
+    def copy_late(*args):
+        add(FeatureStore(store.path), KEYS[1:2], version=2)
+        original(*args)
+
+    monkeypatch.setattr(maintenance, "_copy", copy_late)
+    compact(store)
+    assert holds(store, KEYS[1], version=2)
+
+
+def test_one_compaction_at_a_time(store):
+    with (
+        exclusive(store.path / ".compact.lock", ""),
+        pytest.raises(InputError, match="already being compacted"),
+    ):
+        compact(store)
+
+
+def test_a_compaction_killed_at_any_step_loses_nothing(store, tmp_path):
+    def work(path, step):
+        children.die_at_step(step)
+        compact(FeatureStore(path))
+
+    for step in range(100):
+        path = shutil.copytree(store.path, tmp_path / str(step))
+        status = children.run(work, path, step)
+        copy = FeatureStore(path)
+        assert is_whole(copy) and verify(copy) == []
+        assert compact(copy)[1] == 1 and is_whole(copy)
+        assert len(list((path / "views/a").iterdir())) == 3
+        if status == 0:
+            break
+        assert status == -signal.SIGKILL
+    assert status == 0 and step > 10
+
+
+@settings(max_examples=15)
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 2), st.lists(st.sampled_from(KEYS), max_size=4), st.booleans()),
+        max_size=6,
+    )
+)
+def test_any_history_of_writes_and_compactions_merges_as_a_dict_would(history):
+    with tempfile.TemporaryDirectory() as folder:
+        stores = [make_store(Path(folder, name)) for name in "012"]
+        expected = {}
+        for version, (number, keys, compacted) in enumerate(history):
+            add(stores[number], keys, version=version, shard_size=2)
+            expected |= dict.fromkeys(keys, version)
+            if compacted:
+                compact(stores[number])
+        merged = merge([stores[2].path, stores[1].path], stores[0].path)
+        assert merged.keys() == sorted(expected)
+        assert all(holds(merged, key, version=version) for key, version in expected.items())
+
+
+def test_merge_joins_views_leaves_its_sources_and_resumes(tmp_path, caplog):
+    first = make_store(tmp_path / "in/1", ["x", "y"], "a", "umv")
+    second = make_store(tmp_path / "in/2", ["x"], "b", "umv")
+    sources = snapshot(tmp_path / "in")
+    merged = merge([first.path, second.path, first.path], tmp_path / "out")
+    assert (merged.views, merged.keys(), merged.keys(["a"])) == (["a", "b"], ["x"], ["x", "y"])
+    assert holds(merged, "x", "b") and "such as y, lack a view" in caplog.text
+    assert snapshot(tmp_path / "in") == sources
+    before = snapshot(merged.path)
+    merge([merged.path, first.path, second.path], merged.path)
+    assert snapshot(merged.path) == before
+
+
+@pytest.mark.parametrize(
+    ("mode", "primary", "width", "reason"),
+    [("umv", "a", 8, "mode umv"), ("amv", "b", 8, "primary b"), ("amv", "a", 9, "width is 9")],
+)
+def test_merge_refuses_other_kinds_before_writing(store, tmp_path, mode, primary, width, reason):
+    other = FeatureStore.create(tmp_path / "other", mode, primary)
+    other.add_view(ViewInfo(primary, {"width": width}))
+    with pytest.raises(InputError, match=reason):
+        merge([store.path, other.path], tmp_path / "out")
+    assert not (tmp_path / "out").exists()
