@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,8 @@ class Entry(NamedTuple):
 
     @classmethod
     def from_row(cls, key: str, row: np.void) -> "Entry":
-        written_ns, regions, length, size, mtime_ns, digest, boxes = row.item()
+        values: Any = row.item()
+        written_ns, regions, length, size, mtime_ns, digest, boxes = values
         source = Source(size, mtime_ns, _to_hex(digest))
         return cls(key, written_ns, regions, length, source, _to_hex(boxes))
 

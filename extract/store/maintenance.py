@@ -199,21 +199,22 @@ def _check_compatible(stores: Sequence[FeatureStore]) -> None:
 
 def _newest_keys(tables: Sequence[ViewTable], view: str) -> list[list[str]]:
     """For each table, the keys whose newest record it holds. The first table wins ties."""
-    newest: dict[str, tuple[int, int, str]] = {}
+    newest: dict[str, tuple[int, int, object]] = {}
     clashes = set()
     for number, table in enumerate(tables):
         for key in table.rows:
             entry = table.entry(key)
             assert entry is not None
             best = newest.get(key)
-            if best and best[2] != entry.source.digest:
+            origin = entry.source.digest or entry.source  # imports have no digest
+            if best and best[2] != origin:
                 clashes.add(key)
             if not best or entry.written_ns > best[0]:
-                newest[key] = entry.written_ns, number, entry.source.digest
+                newest[key] = entry.written_ns, number, origin
     if clashes:
         log.warning(
-            "%d key(s) in %s, such as %s, name different images in different stores. The newest "
-            "record of each is kept.",
+            "%d key(s) in %s, such as %s, come from different files in different stores. The "
+            "newest record of each is kept.",
             *(len(clashes), view, min(clashes)),
         )
     return [

@@ -150,21 +150,23 @@ class FeatureStore:
         if not views:
             return []
         first, *others = (self.table(view) for view in views)
-        keys = sorted(set(first.rows).intersection(*(table.rows for table in others)))
+        keys = sorted(first.rows)  # quick, as they were mostly written in order
+        if not others:
+            return keys
+        for table in others:
+            keys = [key for key in keys if key in table.rows]
         # Views must come from the same file, and in AMV from the same boxes. A hash of zeros
         # is one that an import could not know.
-        agree = np.ones(len(keys), bool)
-        if self.mode == "amv" and others:
-            counts = first.column("regions", keys)
-            for table in others:
-                agree &= table.column("regions", keys) == counts
-        for name in ("digest", "boxes_hash") if self.mode == "amv" else ("digest",):
-            known = first.column(name, keys) if others else None
-            for table in others:
-                assert known is not None
-                hashes = table.column(name, keys)
-                known = np.where(known.any(axis=1, keepdims=True), known, hashes)
-                agree &= (hashes == known).all(axis=1) | ~hashes.any(axis=1)
+        aligned = self.mode == "amv"
+        agree, known = np.ones(len(keys), bool), first.select(keys)
+        for table in others:
+            rows = table.select(keys)
+            if aligned:
+                agree &= rows["regions"] == known["regions"]
+            for name in ("digest", "boxes_hash") if aligned else ("digest",):
+                unknown = ~known[name].any(axis=1)
+                known[name][unknown] = rows[name][unknown]
+                agree &= (rows[name] == known[name]).all(axis=1) | ~rows[name].any(axis=1)
         return keys if agree.all() else [keys[i] for i in np.flatnonzero(agree)]
 
     def _read(self, key: str, view: str) -> Record:

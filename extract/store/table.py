@@ -69,6 +69,10 @@ class ViewTable:
         row = self.rows.get(key)
         return None if row is None else Entry.from_row(key, self.columns[row])
 
+    def select(self, keys: Sequence[str]) -> np.ndarray:
+        """A copy of the keys' rows of `columns`."""
+        return self.columns[[self.rows[key] for key in keys]]
+
     def column(self, name: str, keys: Sequence[str]) -> np.ndarray:
         return self.columns[name][[self.rows[key] for key in keys]]
 

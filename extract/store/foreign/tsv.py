@@ -3,7 +3,9 @@
 import base64
 import binascii
 import codecs
+import io
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -35,7 +37,8 @@ def read_tsv(path: Path, title: str) -> Iterator[Item]:
     # Not the csv module: its limit on a field's length is global, and one stray quote would
     # swallow the rest of the file.
     with (
-        path.open(encoding=_encoding(path), errors="surrogateescape") as file,
+        path.open("rb") as raw,
+        io.TextIOWrapper(raw, _encoding(path), "surrogateescape") as file,
         track(title, status.st_size, "bytes") as advance,
     ):
         try:
@@ -46,7 +49,8 @@ def read_tsv(path: Path, title: str) -> Iterator[Item]:
                 elif any(fields):
                     load = partial(_parse, fields, header)
                     yield Item(_id(fields, header), f"line {number} of {path}", source, load)
-                advance(-done + (done := file.buffer.tell()))
+                advance(raw.tell() - done)
+                done = raw.tell()
         except UnicodeError as error:
             raise InputError(f"{path} is cut or damaged: {error}.") from error
 
@@ -136,7 +140,7 @@ def _parse(fields: Sequence[str], header: Sequence[str] | None) -> Loaded:
 
 
 def _whole(row: dict[str, str], name: str) -> int:
-    whole, _, decimals = row[name].partition(".")
-    if not whole.isdecimal() or len(whole) > 10 or decimals not in ("", "0", "00"):
-        raise ValueError(f"its {name} is {row[name][:20]!r}, not a whole number")
-    return int(whole)
+    with suppress(ValueError):
+        if (value := float(row[name])).is_integer() and value >= 0:
+            return int(value)
+    raise ValueError(f"its {name} is {row[name][:20]!r}, not a whole number")

@@ -129,6 +129,14 @@ def test_any_history_of_writes_and_compactions_merges_as_a_dict_would(history):
         assert all(holds(merged, key, version=version) for key, version in expected.items())
 
 
+def test_merge_warns_when_one_key_names_two_photos(tmp_path, caplog):
+    first = make_store(tmp_path / "1", ["x", "y"])
+    second = make_store(tmp_path / "2", ["x"])
+    add(second, ["y"], version=1)
+    assert holds(merge([second.path, first.path], tmp_path / "out"), "y", version=1)
+    assert "1 key(s) in a, such as y" in caplog.text
+
+
 def test_merge_joins_views_leaves_its_sources_and_resumes(tmp_path, caplog):
     first = make_store(tmp_path / "in/1", ["x", "y"], "a", "umv")
     second = make_store(tmp_path / "in/2", ["x"], "b", "umv")

@@ -39,7 +39,7 @@ SPELLINGS = {
     ).encode(),
     "quoted": lines(lambda fields: [f'"{field}"' for field in fields]).encode(),
     "bytes literals": lines(lambda f: f[:4] + [str(text.encode()) for text in f[4:]]).encode(),
-    "decimals": lines(lambda f: [f[0], "640.0", "480.0", *f[3:]]).encode(),
+    "decimals": lines(lambda f: [f[0], "640.0", "4.8E+02", *f[3:]]).encode(),
 }
 
 
