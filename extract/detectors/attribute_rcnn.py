@@ -51,6 +51,14 @@ class AttributeRCNN(GeneralizedRCNN):
         classes = self.roi_heads.num_classes
         self.attribute_head = AttributeHead(self.width, classes, attributes) if attributes else None
 
+    def resnet(self) -> nn.ModuleDict:
+        """The stem and the stages, of which the last is the region head in a C4 model."""
+        trunk: Any = getattr(self.backbone, "bottom_up", self.backbone)
+        stages = nn.ModuleDict(dict(trunk.named_children()))
+        if isinstance(self.roi_heads, Res5ROIHeads):
+            stages["res5"] = self.roi_heads.res5
+        return stages
+
     def region_features(self, maps: dict[str, Tensor], boxes: list[Boxes]) -> Tensor:
         """[R, W]: what the classifier reads for each image's boxes."""
         heads = self.roi_heads

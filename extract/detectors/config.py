@@ -157,15 +157,16 @@ def _loader() -> type[yaml.SafeLoader]:
     class Loader(yaml.SafeLoader):
         pass
 
+    def sequence(loader: Loader, node: Any) -> list[Any]:
+        return loader.construct_sequence(node, deep=True)
+
     def octaves(loader: Loader, node: Any) -> list[list[float]]:
-        source = "".join(map(str, loader.construct_sequence(node)))
+        source = "".join(map(str, sequence(loader, node)))
         if not (found := _OCTAVES.fullmatch("".join(source.split()))):
             raise yaml.YAMLError(f"It asks to evaluate {source!r}.")
         sizes = map(int, found[1].split(","))
         return [[size, size * 2 ** (1 / 3), size * 2 ** (2 / 3)] for size in sizes]
 
     Loader.add_constructor("tag:yaml.org,2002:python/object/apply:eval", octaves)
-    Loader.add_constructor(
-        "tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node, True)
-    )
+    Loader.add_constructor("tag:yaml.org,2002:python/tuple", sequence)
     return Loader

@@ -11,6 +11,7 @@ from extract.store.errors import InputError
 from extract.views.registry import require_detectron2
 from pipelines import console
 from pipelines.commands.base import Command, finish
+from pipelines.device import choose_device
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _EXISTING = click.Path(exists=True, path_type=Path)
@@ -82,6 +83,7 @@ def main(leave_out: tuple[Path, ...], assignments: tuple[str, ...], **flags: Any
 
     from extract.detectors.training.job import train_detector
 
+    choose_device("cpu")  # fits torch's threads to the cores; the job picks its own device
     result = train_detector(options, console.set_up)
     click.echo(json.dumps(result.scores))
     finish(result.skipped)

@@ -3,9 +3,7 @@
 import re
 from pathlib import Path
 
-from detectron2.modeling.roi_heads import Res5ROIHeads
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from torch import nn
 
 from extract.checkpoint import load_strictly, read_checkpoint
 from extract.detectors.attribute_rcnn import AttributeRCNN
@@ -37,10 +35,7 @@ def imagenet_weights(backbone: str) -> Path:
 
 
 def load_imagenet(model: AttributeRCNN, path: Path) -> None:
-    """Fill the whole ResNet, whose last stage is the region head in a C4 model."""
-    resnet = nn.ModuleDict(getattr(model.backbone, "bottom_up", model.backbone).named_children())
-    if isinstance(model.roi_heads, Res5ROIHeads):
-        resnet["res5"] = model.roi_heads.res5
+    resnet = model.resnet()
     tensors = {_rename(name): tensor for name, tensor in read_checkpoint(path).items()}
     unused = ["fc.*"] if "res5" in resnet else ["fc.*", "res5.*"]
     try:

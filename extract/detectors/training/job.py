@@ -84,7 +84,9 @@ def train_detector(
 
 def _device(options: TrainingOptions) -> str:
     present = torch.cuda.device_count()
-    name = options.device or ("cuda" if present else "cpu")
+    name = options.device or "auto"
+    if name == "auto":
+        name = "cuda" if present else "cpu"
     if not (found := re.fullmatch(r"cpu|cuda(?::(\d+))?", name)):
         raise InputError(f"detectron2 trains on --device cpu, cuda or cuda:N, not {name!r}.")
     needed = max(options.gpus, int(found[1] or 0) + 1)

@@ -1,6 +1,7 @@
 """One process's part in training: detectron2's trainer, with hooks that log, score and save."""
 
 import logging
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -54,6 +55,7 @@ def first_model(blueprint: Blueprint, imagenet: Path | None) -> AttributeRCNN:
 
 @quiet()
 def train(plan: Plan) -> None:
+    warnings.filterwarnings("ignore", "TypedStorage is deprecated")  # from detectron2's `gather`
     config = plan.blueprint.config
     if plan.set_up_process and comm.get_world_size() > 1 and comm.is_main_process():
         plan.set_up_process()
@@ -104,8 +106,7 @@ def train(plan: Plan) -> None:
 def _optimizer(model: AttributeRCNN, config: CfgNode) -> torch.optim.Optimizer:
     """AdamW, with a rate of its own for what ImageNet has trained."""
     solver = config.SOLVER
-    resnet = getattr(model.backbone, "bottom_up", model.backbone)
-    pretrained = {*resnet.parameters(), *getattr(model.roi_heads, "res5", resnet).parameters()}
+    pretrained = set(model.resnet().parameters())
     groups = []
     for group in get_default_optimizer_params(
         model,

@@ -66,7 +66,7 @@ def _objects(entry: dict[str, Any]) -> list[dict[str, Any]]:
     return entry["attributes"] if "attributes" in entry else entry["objects"]
 
 
-def _separate_attributes(content: list[dict[str, Any]], path: Path) -> dict[int, list[str]]:
+def _separate_attributes(content: list[dict[str, Any]], path: Path) -> dict[Any, list[str]]:
     """By object id, the attributes that `objects.json` leaves to `attributes.json`."""
     beside = path.with_name("attributes.json")
     has_own = any("attributes" in item for entry in content for item in _objects(entry))

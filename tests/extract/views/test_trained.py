@@ -16,10 +16,11 @@ pytest.importorskip("detectron2")
 from torchvision.ops import box_iou
 
 from extract.store.errors import InputError
+from extract.store.store import FeatureStore
 from extract.views.base import Picture, ViewRequest
 from extract.views.registry import load_view
 from extract.weights import WeightsSearch
-from pipelines.commands import detector_train
+from pipelines.commands import detector_train, extract_features
 from tests.extract.detectors.training.drawings import SHAPES, draw_set, train_arguments
 
 FIXTURE = Path(__file__).parents[2] / "fixtures/detector-format-1"
@@ -51,6 +52,17 @@ def test_format_1_names_the_shapes_and_colours_that_it_learned(tmp_path):
             right += (shape, [colour]) == (SHAPES[entry["category_id"]], entry["attributes"])
     assert right >= 12  # of 16; guessing both names gets one in six
     assert (view.width, view.rank) == (32, 40)
+
+
+def test_extract_features_stores_a_runs_regions(tmp_path):
+    draw_set(tmp_path, 2)
+    flags = ["--backbones", f"run:{FIXTURE}", "--out", str(tmp_path / "store"), "--device", "cpu"]
+    result = CliRunner().invoke(extract_features.main, [str(tmp_path / "images"), *flags])
+    assert result.exit_code == 0, result.output
+    stored = FeatureStore(tmp_path / "store").read("1.png").regions
+    expected = find(load(FIXTURE), tmp_path / "images/1.png").rounded()
+    for field in ("features", "boxes", "labels", "attributes"):
+        np.testing.assert_array_equal(getattr(stored, field), getattr(expected, field))
 
 
 def test_a_new_run_is_a_view_that_its_recipe_rebuilds_after_a_move(tmp_path):
