@@ -10,6 +10,8 @@ from caption.data import read_captions
 from caption.evaluation import evaluate
 from caption.metrics import choose
 from caption.saved_model import WEIGHTS_NAME
+from caption.training.run_folder import STATE_NAME
+from extract.images.listing import list_images
 from extract.store.errors import InputError
 from extract.store.files import write_json
 from extract.store.skipped import Skipped, write_skipped
@@ -17,9 +19,13 @@ from extract.store.store import FeatureStore
 from extract.store.text import read_json
 from pipelines.captioning.job import caption_images
 from pipelines.extraction import extract_features
+from pipelines.report.job import write_report
+from pipelines.report.page import check_replaceable
 from pipelines.training import train
 
 log = logging.getLogger(__name__)
+
+REPORT_PHOTOS = 8
 
 
 @dataclass(frozen=True)
@@ -44,9 +50,11 @@ def run_pipeline(
 ) -> PipelineResult:
     """Each step resumes by its own rules, so one that is done costs only its checks."""
     features, run, results = out / "features", out / "run", out / "results.jsonl"
+    report = out / "report.html"
     # What can be checked is checked now, and not after hours of extraction.
     references, metrics = read_captions(captions, **columns), choose(metrics)
     _check_settings(training)
+    check_replaceable(report, overwrite)
 
     log.info("Step 1: extracting features.")
     skipped = extract_features(images, features, **extraction, **hardware).skipped
@@ -54,8 +62,8 @@ def run_pipeline(
     log.info("Step 2: training.")
     train(features, captions, run, overwrite=overwrite, **training, **columns, **hardware)
 
+    matched = references.match(FeatureStore(features).keys(), report=False)
     if split is None:
-        matched = references.match(FeatureStore(features).keys(), report=False)
         try:
             references.split(matched, split := "test")
         except InputError:
@@ -80,6 +88,27 @@ def run_pipeline(
     if list(scores) != metrics:
         scores = evaluate(results, captions, metrics=metrics, **columns)
         write_json(path, scores)
+
+    log.info("Step 5: writing the report.")
+    photos = [photo for photo in list_images(images) if photo.key in matched]
+    if set(references.split(matched, split)).isdisjoint(photo.key for photo in photos):
+        log.warning("There is no report, since IMAGES holds no photo of the %s split.", split)
+    elif report.exists() and not _is_older(report, results, run / STATE_NAME, *captions):
+        log.info("%s is up to date.", report)
+    else:
+        skipped = skipped + write_report(
+            photos,
+            report,
+            limit=REPORT_PHOTOS,
+            model=run,
+            features=features,
+            captions=captions,
+            split=split,
+            beam=beam,
+            overwrite=overwrite,
+            **columns,
+            **hardware,
+        )
     return PipelineResult(scores, skipped)
 
 

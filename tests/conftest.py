@@ -1,8 +1,12 @@
 import os
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from pipelines.demo import draw_scenes, write_captions
+from tests import support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -22,3 +26,35 @@ def private_cache(tmp_path_factory):
     """Keep the tests out of the user's own cache and weights."""
     os.environ["MULTIVIEW_CAPTION_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ.pop("MULTIVIEW_CAPTION_WEIGHTS", None)
+
+
+@pytest.fixture(scope="session")
+def offline_views(tmp_path_factory):
+    """Flags for two small views with seeded weights: `r18` (2×2 cells), `timm:resnet18` (3×3)."""
+    folder = tmp_path_factory.mktemp("weights")
+    flags = {}
+    for seed, (name, size) in enumerate({"r18": 64, "timm:resnet18": 96}.items()):
+        path = support.random_resnet(folder / f"{seed}.safetensors", seed)
+        flags[name] = ["--weights", f"{name}={path}", "--image-size", f"{name}={size}"]
+
+    def flags_for(*names):
+        names = names or flags
+        return ["--backbones", ",".join(names), *(f for name in names for f in flags[name])]
+
+    return flags_for
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, offline_views):
+    """A folder with `images`, `captions.csv`, two-view AMV `features` and a tiny `run`.
+
+    Tests share it, so they must not write to it.
+    """
+    folder = tmp_path_factory.mktemp("trained")
+    write_captions(folder / "captions.csv", draw_scenes(folder / "images", 40))
+    support.run(
+        "extract-features", folder / "images", "--out", folder / "features", *offline_views()
+    )
+    with chdir(folder):
+        support.run("caption-train")
+    return folder

@@ -28,6 +28,8 @@ from extract.store.store import FeatureStore
 
 log = logging.getLogger(__name__)
 
+FEW_VALIDATION_IMAGES = 10
+
 Vectors = dict[str, np.ndarray]
 _FREE_IN_A_SAVED_MODEL = ("dropout", "attention_dropout", "max_regions")
 
@@ -134,6 +136,11 @@ def _read_corpora(
             f"Only {len(matched)} image has captions, too few to train on some and validate on "
             f"others: {show_keys(matched)}. The captions are for "
             f"{show_keys(image.name for image in captions.images)}."
+        )
+    if len(validation) < FEW_VALIDATION_IMAGES:
+        log.warning(
+            "With only %d validation image(s), the choice of the best epoch is largely chance.",
+            len(validation),
         )
     return training, validation
 

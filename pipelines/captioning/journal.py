@@ -90,7 +90,8 @@ class Journal:
             self._write_notes(finished=False)
             self._file = file = self._stack.enter_context(self.path.open("a+b"))
             file.seek(0)
-            file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
+            if (whole := sum(len(line) for line in file if line.endswith(b"\n"))) < file.tell():
+                file.truncate(whole)
         return self._file
 
     def _write_notes(self, finished: bool) -> None:

@@ -24,9 +24,9 @@ from pipelines.commands.base import Command, finish
 @click.option("--overwrite", is_flag=True, help="Train and caption again. Features are kept.")
 @options.device
 def main(images: tuple[Path, ...], captions: tuple[Path, ...], out: Path, **flags: Any) -> None:
-    """Extract IMAGES, train, caption the test split and print its scores, all into one folder.
+    """Extract IMAGES, train, caption and score the test split, and report, all in one folder.
 
-    Running the command again skips the steps that are done.
+    It prints the scores. Running the command again skips the steps that are done.
     """
     from caption.data import default_captions
     from pipelines.chain import run_pipeline

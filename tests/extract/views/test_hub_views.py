@@ -1,0 +1,129 @@
+"""The hub views on their real weights, against their libraries' own loaders."""
+
+import numpy as np
+import pytest
+import timm
+import torch
+import transformers
+from PIL import Image
+
+from extract.recipes import describe_view, rebuild_view
+from extract.store.errors import InputError
+from extract.views.base import BoxRule, Picture, ViewRequest
+from extract.views.feature_map import pool_boxes
+from extract.views.registry import load_view
+from extract.weights import WeightsSearch
+from pipelines.demo import draw_scenes
+from tests.support import random_resnet
+
+CPU = torch.device("cpu")
+
+
+def load(name, weights=None, **settings):
+    try:
+        return load_view(ViewRequest(name, WeightsSearch(name, weights), CPU, **settings))
+    except InputError as error:
+        if "Cannot download" in str(error):
+            pytest.skip(f"needs the weights of {name} from the Hugging Face hub")
+        raise
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenes")
+    return [Image.open(folder / name).resize((300, 200)) for name in draw_scenes(folder, 2)]
+
+
+def pictures(view, images):
+    resize = view.resize
+    return [Picture(resize.apply(it, resize.target(*it.size)), *it.size[::-1]) for it in images]
+
+
+def assert_near(ours, expected, tolerance=1e-4):
+    assert np.linalg.norm(ours - np.asarray(expected)) <= tolerance * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("name", "model"), [("r18", "resnet18"), ("r50", "resnet50")])
+@torch.inference_mode()
+def test_resnets_equal_timms(images, name, model):
+    view = load(name)
+    (regions,) = view.find(pictures(view, images[:1]))
+    stock = timm.create_model(f"{model}.a1_in1k", pretrained=True).eval()
+    config = timm.data.resolve_model_data_config(stock) | {"crop_pct": 1.0, "crop_mode": "squash"}
+    expected = stock.forward_features(timm.data.create_transform(**config)(images[0])[None])
+    assert_near(regions.features, expected[0].flatten(1).T)
+    assert regions.grid == (7, 7)
+    assert regions.boxes[8] == pytest.approx([300 / 7, 200 / 7, 600 / 7, 400 / 7])
+
+
+@pytest.mark.parametrize("name", ["dinov2-s", "hf:facebook/dinov2-small"])
+@torch.inference_mode()
+def test_dinov2_equals_transformers(images, name):
+    view = load(name)
+    seen = pictures(view, images[:1])
+    (regions,) = view.find(seen)
+    stock = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
+    processor = transformers.AutoImageProcessor.from_pretrained("facebook/dinov2-small")
+    inputs = processor(seen[0].pixels.copy(), do_resize=False, return_tensors="pt")
+    tokens = stock(**inputs).last_hidden_state[0]
+    assert_near(regions.summary, tokens[0])
+    assert_near(regions.features, tokens[1:].view(8, 2, 8, 2, 384).mean((1, 3)).flatten(0, 1))
+    assert_near(view.pool(seen, [regions.boxes])[0].features, regions.features)
+
+
+@pytest.mark.parametrize("name", ["detr-r50", "hf:facebook/detr-resnet-50"])
+@torch.inference_mode()
+def test_detr_equals_transformers(shared, name):
+    view = load(name, image_size=256, box_rule=BoxRule(1, 100))
+    image = Image.open(shared / "detectors/photo.png").convert("RGB")
+    seen = pictures(view, [image])
+    (regions,) = view.find(seen)
+    stock = transformers.AutoModelForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+    processor = transformers.AutoImageProcessor.from_pretrained("facebook/detr-resnet-50")
+    output = stock(**processor(seen[0].pixels.copy(), do_resize=False, return_tensors="pt"))
+    (expected,) = processor.post_process_object_detection(output, 0.2, [image.size[::-1]])
+    order = expected["scores"].argsort(descending=True)
+    assert regions.scores == pytest.approx(expected["scores"][order].numpy(), abs=1e-3)
+    clipped = expected["boxes"][order].numpy().clip(0, image.size * 2)
+    assert regions.boxes == pytest.approx(clipped, abs=0.5)
+    names = [stock.config.id2label[label] for label in expected["labels"][order].tolist()]
+    assert [view.class_names[label] for label in regions.labels] == names
+
+
+@torch.inference_mode()
+def test_detr_ignores_batch_mates_pools_what_it_found_and_is_rebuilt_from_its_recipe(images):
+    view = load("detr-r50", image_size=96, box_rule=BoxRule(5, 7))
+    seen = pictures(view, [*images, Image.new("RGB", (300, 200))])
+    info = describe_view("detr-r50", view, view.region_rule, CPU, torch.float32)
+    rebuilt = rebuild_view(info, None, CPU)
+    for picture, together in zip(seen, view.find(seen), strict=True):
+        (alone,) = rebuilt.find([picture])
+        assert 5 <= len(alone) <= 7 and (np.diff(alone.scores) <= 0).all()
+        assert_near(together.features, alone.features, 1e-3)
+        assert_near(view.pool([picture], [alone.boxes])[0].features, alone.features)
+
+
+@pytest.mark.parametrize(
+    ("model", "size", "grid"),
+    [("test_vit.r160_in1k", 96, (3, 3)), ("test_efficientnet.r160_in1k", (128, 64), (2, 4))],
+)
+@torch.inference_mode()
+def test_other_timm_families_at_other_sizes(tmp_path, images, model, size, grid):
+    torch.save(timm.create_model(model, num_classes=3).state_dict(), tmp_path / "tuned.pth")
+    view = load(f"timm:{model}", tmp_path / "tuned.pth", image_size=size)
+    (regions,) = view.find(pictures(view, images[:1]))
+    assert regions.grid == grid and regions.features.shape[1] == view.width
+
+
+@pytest.mark.parametrize("name", ["r50", "dinov2-s", "detr-r50"])
+def test_another_models_weights_are_refused(tmp_path, name):
+    with pytest.raises(InputError, match=f"does not hold the tensors of {name}"):
+        load(name, random_resnet(tmp_path / "r18.safetensors", 0))
+
+
+def test_pooling_by_hand():
+    maps = torch.arange(4.0).view(1, 1, 2, 2)
+    boxes = np.array([[0, 0, 10, 5], [0, 0, 20, 10], [15, 7.5, 15, 7.5], [-9, -9, 99, 5]], "f4")
+    (regions,) = pool_boxes(maps, torch.zeros(1, 1), [Picture(np.empty(0), 10, 20)], [boxes])
+    assert regions.features[:, 0] == pytest.approx([0, 1.5, 3, 0.5], abs=1e-2)
+    assert np.array_equal(regions.boxes, boxes)

@@ -1,0 +1,241 @@
+import json
+import shutil
+import signal
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from caption.training import objectives, run_folder
+from caption.training.run_folder import RunFolder
+from tests.support import lines, run, sets, start, toy_data, wait_until
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "run-v1"
+RANDOM = {"dropout": 0.2, "region_dropout": 0.3, "average_epochs": 1, "checkpoint_seconds": 0}
+
+
+@pytest.fixture
+def truth(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return toy_data(tmp_path)
+
+
+def accuracy(truth, *models):
+    flags = [flag for model in models or ["run"] for flag in ("--model", model)]
+    found = lines(run("caption-images", "--features", "features", *flags).stdout)
+    return sum(truth[line["image"]] == line["caption"] for line in found) / len(truth)
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def assert_same_run(first, second):
+    for name in ("model.safetensors", "state.safetensors"):
+        ours, theirs = (load_file(Path(folder, name)) for folder in (first, second))
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    ours, theirs = (lines(Path(folder, "metrics.jsonl")) for folder in (first, second))
+    assert [line | {"seconds": 0} for line in ours] == [line | {"seconds": 0} for line in theirs]
+
+
+@pytest.mark.parametrize(
+    ("mode", "settings", "encoder", "views"),
+    [
+        ("umv", {}, "umv", ["a", "b"]),
+        ("umv", {"primary": "b", "word_order": "positional"}, "umv", ["b", "a"]),
+        ("amv", {}, "amv", ["a", "b"]),
+        ("amv", {"encoder": "umv"}, "umv", ["a", "b"]),
+    ],
+)
+def test_a_model_learns_what_only_both_views_tell(
+    tmp_path, monkeypatch, mode, settings, encoder, views
+):
+    monkeypatch.chdir(tmp_path)
+    truth = toy_data(tmp_path, mode=mode)
+    assert "preset tiny" in run("caption-train", *sets(epochs=20, **settings)).stderr
+    config = read("run/config.json")
+    assert (config["encoder"], config["views"]) == (encoder, views)
+    assert accuracy(truth) > 0.9
+
+
+def test_one_view_tells_only_half(truth):
+    run("caption-train", *sets(epochs=10, views="a"))
+    assert read("run/config.json")["encoder"] == "single"
+    assert 0.2 < accuracy(truth) < 0.8
+
+
+def test_the_best_epoch_is_kept_and_curves_are_written(truth, monkeypatch):
+    scores, weights = iter([10.0, 30.0, 20.0]), []
+
+    def validate(self, network):
+        weights.append({name: value.clone() for name, value in network.state_dict().items()})
+        return {"CIDEr": next(scores), "val_loss": 1.0}
+
+    monkeypatch.setattr("caption.training.validation.Validator.__call__", validate)
+    run("caption-train", *sets(epochs=3))
+    torch.testing.assert_close(load_file("run/model.safetensors"), weights[1], rtol=0, atol=0)
+    curves = EventAccumulator("run/tensorboard").Reload()
+    assert [point.value for point in curves.Scalars("validation/CIDEr")] == [10, 30, 20]
+    assert curves.Scalars("training/loss")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_run_resumes_mid_epoch_to_the_same_weights(truth, stop):
+    flags = sets(epochs=2, batch_size=1, **RANDOM)
+    process = start("caption-train", *flags)
+    wait_until(Path("run/state.safetensors").exists, process)
+    process.send_signal(signal.SIGSTOP)
+    assert "Another caption-train" in run("caption-train", *flags, status=2).stderr
+    process.send_signal(stop)
+    process.send_signal(signal.SIGCONT)
+    assert "Traceback" not in process.communicate()[1]
+    assert 0 < RunFolder(Path("run")).load_state()[0].step < 80
+    assert "Resuming at step" in run("caption-train", *flags).stderr
+    run("caption-train", "--out", "unbroken", *flags, *sets(checkpoint_seconds=30))
+    assert_same_run("run", "unbroken")
+
+
+def test_a_crash_after_any_write_of_either_phase_changes_nothing(truth, monkeypatch):
+    flags = sets(epochs=2, self_critical_epochs=2, self_critical_rate=1e-3, batch_size=20, **RANDOM)
+    run("caption-train", "--out", "unbroken", *flags)
+    write, written = run_folder.write_tensors, set()
+
+    def write_then_crash(path, tensors, metadata=None):
+        write(path, tensors, metadata)
+        history = json.loads(metadata["progress"])["history"] if metadata else ()
+        mark = path.name, len(history), sum(t.double().sum().item() for t in tensors.values())
+        if mark not in written:
+            written.add(mark)
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(run_folder, "write_tensors", write_then_crash)
+    monkeypatch.setattr("caption.training.trainer.write_tensors", write_then_crash)
+    while "The best model" not in run("caption-train", *flags, status=None).stderr:
+        assert len(written) < 30
+    assert len(written) > 12
+    assert_same_run("run", "unbroken")
+
+
+def test_a_finished_run_is_left_alone_and_other_settings_are_refused(truth):
+    run("caption-train", *sets(epochs=1))
+    before = Path("run/model.safetensors").stat().st_mtime_ns
+    assert "finished" in run("caption-train", *sets(epochs=1)).stderr
+    assert "finished" in run("caption-train", "--config", "run/config.json").stderr
+    assert "epochs is 2, not 1" in run("caption-train", *sets(epochs=2), status=2).stderr
+    captions = Path("captions.jsonl")
+    captions.write_text(captions.read_text().replace("dog", "wolf"))
+    assert "other data" in run("caption-train", *sets(epochs=1), status=2).stderr
+    assert Path("run/model.safetensors").stat().st_mtime_ns == before
+    run("caption-train", *sets(epochs=2), "--overwrite")
+    assert "wolf" in read("run/model.json")["vocabulary"]
+
+
+def test_a_non_finite_loss_stops_with_the_last_good_state(truth, monkeypatch):
+    honest, calls = objectives.CrossEntropy.__call__, iter(range(100))
+
+    def spoiled(self, network, batch):
+        return {
+            "loss": honest(self, network, batch)["loss"] * (1 if next(calls) < 7 else torch.nan)
+        }
+
+    with monkeypatch.context() as patch:
+        patch.setattr(objectives.CrossEntropy, "__call__", spoiled)
+        assert "not finite" in run("caption-train", *sets(epochs=3), status=1).stderr
+    progress, tensors = RunFolder(Path("run")).load_state()
+    assert progress.step == 5 and all(tensor.isfinite().all() for tensor in tensors.values())
+    run("caption-train", *sets(epochs=3))
+    run("caption-train", *sets(epochs=3), "--out", "unbroken")
+    assert_same_run("run", "unbroken")
+
+
+def write_glove(path, words):
+    path.write_text("".join(f"{word} {n} 0.5 -1\n" for n, word in enumerate(words)))
+
+
+def test_the_paper_preset_downloads_glove_and_tunes_it_only_in_the_second_phase(
+    truth, tmp_path, monkeypatch
+):
+    words = ["a", "on", "the", "dog", "cat", "horse", "beach", "street", "field"]
+    write_glove(tmp_path / "glove.6B.300d.txt", words)
+    with zipfile.ZipFile(tmp_path / "glove.6B.zip", "w") as archive:
+        archive.write("glove.6B.300d.txt")
+    monkeypatch.setenv("MULTIVIEW_CAPTION_MIRROR", tmp_path.as_uri())
+    monkeypatch.setenv("MULTIVIEW_CAPTION_CACHE", str(tmp_path / "cache"))
+    small = sets(width=16, encoder_blocks=1, decoder_blocks=1, epochs=1)
+    for epochs in (0, 1):
+        out = f"run{epochs}"
+        phases = sets(self_critical_epochs=epochs)
+        run("caption-train", "--config", "paper", *small, *phases, "--out", out)
+        vocabulary = read(f"{out}/model.json")["vocabulary"]
+        assert sorted(vocabulary) == sorted(words)  # GloVe lacks "bird"
+        table = load_file(f"{out}/state.safetensors")["model/embedding.weight"]
+        glove = torch.tensor([[words.index(word), 0.5, -1] for word in vocabulary])
+        assert torch.equal(table[2:], glove) == (epochs == 0)
+        assert not table[1].any()
+
+
+@pytest.mark.parametrize("baseline", ["greedy", "mean"])
+def test_self_critical_training_from_a_saved_model_raises_the_reward(truth, baseline):
+    run("caption-train", *sets(epochs=3))
+    settings = sets(epochs=0, self_critical_epochs=8, self_critical_rate=1e-3, baseline=baseline)
+    run("caption-train", "--init", "run", "--out", "second", *settings)
+    initial, first, *_, last = lines(Path("second/metrics.jsonl"))
+    assert initial["CIDEr"] == max(line["CIDEr"] for line in lines(Path("run/metrics.jsonl")))
+    assert last["reward"] > first["reward"] + 1
+
+
+def test_fine_tuning_grows_the_vocabulary(truth, tmp_path, monkeypatch):
+    run("caption-train", *sets(epochs=10))
+    (tmp_path / "own").mkdir()
+    monkeypatch.chdir(tmp_path / "own")
+    own = toy_data(Path(), subjects=("dog", "cat", "zebra", "émeu"))
+    assert (
+        "cannot change"
+        in run("caption-train", "--init", "../run", *sets(width=32), status=2).stderr
+    )
+    run("caption-train", "--init", "../run", *sets(learning_rate=3e-3))
+    old = read("../run/model.json")["vocabulary"]
+    assert read("run/model.json")["vocabulary"] == [*old, "zebra", "émeu"]
+    assert accuracy(own) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (sets(encoder="amv"), "--mode amv"),
+        (sets(encoder="single"), "views=NAME"),
+        (sets(views="a,c"), "no view 'c'"),
+        (sets(views="a", primary="b"), "not among"),
+        (sets(min_count=1000), "min_count=1"),
+        (["--config", "huge"], "neither a file nor a preset"),
+        (["--features", "nowhere"], "not a feature store"),
+        (["--device", "cuda:99"], "no device"),
+    ],
+)
+def test_unusable_requests_are_refused_before_anything_is_written(truth, flags, message):
+    assert message in run("caption-train", *flags, status=2).stderr
+    assert not Path("run").exists()
+
+
+def test_captions_of_other_images_show_keys_from_both_sides(truth):
+    Path("other.csv").write_text("image,caption\nx.png,a thing\ny.png,another thing\n")
+    message = run("caption-train", "--captions", "other.csv", status=2).stderr
+    assert "x.png" in message and "000.jpg" in message
+
+
+def test_a_format_1_run_captions_and_resumes(tmp_path, monkeypatch):
+    shutil.copytree(FIXTURE, tmp_path / "copy")
+    monkeypatch.chdir(tmp_path / "copy")
+    found, expected = (
+        lines(run("caption-images", "--features", "features").stdout),
+        read("expected.json"),
+    )
+    assert [line["caption"] for line in found] == [line["caption"] for line in expected]
+    assert [line["score"] for line in found] == pytest.approx(
+        [line["score"] for line in expected], abs=1e-4
+    )
+    assert "step 1 of 2 in epoch 30" in run("caption-train", "--config", "run/config.json").stderr
+    assert lines(Path("run/metrics.jsonl"))[-1]["epoch"] == 30
