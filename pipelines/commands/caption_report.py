@@ -1,0 +1,49 @@
+"""`caption-report`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pipelines.commands import options
+from pipelines.commands.base import Command, finish
+
+
+@click.command("caption-report", cls=Command)
+@click.argument("images", nargs=-1, type=options.PATH)
+@click.option(
+    "--model",
+    type=options.PATH,
+    multiple=True,
+    metavar="RUN",
+    help="A saved model.  [default: as for caption-images]",
+)
+@click.option("--out", type=options.PATH, required=True, metavar="FILE.html")
+@click.option(
+    "--limit", type=options.POSITIVE, default=24, show_default=True, help="The most photos to show."
+)
+@click.option("--overwrite", is_flag=True, help="Replace --out even if it is not a report.")
+@click.option("--captions", type=options.PATH, multiple=True, help="References to show and score.")
+@click.option("--split", metavar="NAME", help="Show only this split: train, val or test.")
+@options.caption_columns
+@click.option(
+    "--features",
+    type=options.PATH,
+    metavar="STORE",
+    help="Read the photos' features from a store instead of computing them.",
+)
+@options.beam
+@options.photos
+@options.device
+def main(images: tuple[Path, ...], model: tuple[Path, ...], **flags: Any) -> None:
+    """Write one HTML file that shows IMAGES (by default ./images) with their captions, the
+    regions that each word attended to, and the model's learning curves."""
+    if len(model) > 1:
+        raise click.UsageError("A report shows the attention of one model. Give --model once.")
+    from extract.images.listing import list_images
+
+    photos = list_images(images or [Path("images")])  # before torch loads: a typo costs no wait
+
+    from pipelines.report.job import write_report
+
+    finish(write_report(photos, model=model[0] if model else None, **flags))

@@ -1,0 +1,1 @@
+"""The HTML report: photos, their captions, attention and learning curves in one file."""

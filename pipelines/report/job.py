@@ -1,0 +1,179 @@
+"""From photos and a saved model to a report: the work of `caption-report`."""
+
+import json
+import logging
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from caption.captioning import Choice, Features
+from caption.data import default_captions, read_captions
+from caption.explaining import explain
+from caption.saved_model import SavedModel, architecture_name
+from caption.tokenizer import detokenize
+from caption.training.run_folder import METRICS_NAME, Progress
+from extract.boxes import read_boxes
+from extract.extractor import Extracted
+from extract.images.decode import UnreadableImage
+from extract.images.listing import ImageFile
+from extract.images.pool import decode_ahead
+from extract.resize import Resize
+from extract.store.errors import InputError
+from extract.store.keys import match_keys
+from extract.store.progress import track
+from extract.store.skipped import Skipped, write_skipped
+from extract.store.store import FeatureStore
+from extract.store.text import read_text
+from pipelines.captioning.model import load_writer
+from pipelines.captioning.sources import Item, PhotoSource, StoreSource
+from pipelines.report.card import WEIGHT_UNITS, make_card
+from pipelines.report.page import check_replaceable, write_page
+from pipelines.report.pictures import learning_curves
+from pipelines.report.references import References
+
+log = logging.getLogger(__name__)
+
+THUMBNAIL = Resize(480, long_side=720)
+
+
+def write_report(
+    photos: Sequence[ImageFile],
+    out: Path,
+    *,
+    limit: int,
+    model: Path | None = None,
+    features: Path | None = None,
+    captions: Sequence[Path] = (),
+    split: str | None = None,
+    image_column: str | None = None,
+    caption_column: str | None = None,
+    beam: int | None = None,
+    boxes: Path | None = None,
+    weights: Mapping[str, Path] | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    precision: str | None = None,
+    device: str | None = None,
+) -> list[Skipped]:
+    """Write the report, and give the photos that it skipped. The arguments are the flags."""
+    check_replaceable(out, overwrite)
+    if features and (boxes or weights):
+        raise InputError("--features takes the place of --boxes and --weights.")
+    files, references = {photo.key: photo for photo in photos}, None
+    if captions or split is not None:
+        columns = {"image_column": image_column, "caption_column": caption_column}
+        known = read_captions(captions or [default_captions()], **columns)
+        references = References(known, list(files), split)
+    keys = references.keys if references else list(files)
+    if len(keys) > limit:
+        log.info(
+            "Showing the first %d of %s photos; caption-report's --limit sets how many.",
+            *(limit, f"{len(keys):,}"),
+        )
+    shown = [files[key] for key in keys[:limit]]
+
+    writer = load_writer(model, device, precision)
+    saved, config = writer.models[0], writer.decoding(Choice(), beam=beam)
+    if features:
+        items = _from_store(saved, features, list(files), shown)
+    else:
+        given = read_boxes(boxes, list(files)) if boxes else None
+        source = _WithBoxSource(
+            [saved],
+            weights or {},
+            writer.device,
+            writer.dtype,
+            given_boxes=given is not None,
+            workers=workers,
+        )
+        items = source.read(shown, given)
+    with track("Reading", len(shown)) as advance, closing(items):
+        found, skipped = {}, []
+        for item in items:
+            if isinstance(item, Skipped):
+                skipped.append(item)
+            else:
+                found[item[0]] = item[1][0]
+            advance(1)
+
+    cards = []
+    with closing(decode_ahead(found, lambda key: (files[key].path, [THUMBNAIL]), 1)) as decoded:
+        for key, image in decoded:
+            records = found[key]
+            if isinstance(image, UnreadableImage):
+                skipped.append(Skipped(key, str(image)))
+            elif {record.source.digest for record in records.values()} - {"", image.source.digest}:
+                skipped.append(Skipped(key, "it has changed since its features were extracted"))
+            else:
+                explained = explain(writer, records, config)
+                text = detokenize(explained.words)
+                comparison = references.compare(key, text) if references else None
+                pixels = image.pixels[THUMBNAIL]
+                cards.append(
+                    make_card(key, pixels, saved.spec.inputs, records, explained, comparison)
+                )
+
+    for item in skipped:
+        log.warning("Skipped %s: %s.", item.image, item.reason)
+    write_skipped(out, skipped)
+    if not cards:
+        raise InputError(f"No image could be used; for {skipped[0].image}, {skipped[0].reason}.")
+    write_page(
+        out,
+        name=saved.path.resolve().name,
+        facts=_facts(saved, config.beam),
+        cards=cards,
+        total=len(keys),
+        skipped=skipped,
+        weight_units=WEIGHT_UNITS,
+        **_training(saved.path / METRICS_NAME),
+    )
+    log.info("Wrote %s (%.1f MB).", out, out.stat().st_size / 1e6)
+    return skipped
+
+
+class _WithBoxSource(PhotoSource):
+    """Keeps the record of the view that found the boxes, for its labels, if the model omits it."""
+
+    def features(self, extracted: Extracted) -> Features:
+        return [{**extracted, **own} for own in super().features(extracted)]
+
+
+def _from_store(
+    model: SavedModel, path: Path, keys: Sequence[str], shown: Sequence[ImageFile]
+) -> Generator[Item, None, None]:
+    source, store = StoreSource([model], [path]), FeatureStore(path)
+    finder = store.primary if model.spec.inputs.box_source else None
+    stored = match_keys(keys, source.keys)
+    present = [photo.key for photo in shown if photo.key in stored]
+    yield from (Skipped(it.key, f"it is not in {path}") for it in shown if it.key not in stored)
+    with closing(source.read(stored[key] for key in present)) as items:
+        for key, item in zip(present, items, strict=True):
+            if isinstance(item, Skipped):
+                yield Skipped(key, item.reason)
+            else:
+                labelled = {finder: store.read(stored[key], finder)} if finder else {}
+                yield key, [{**labelled, **item[1][0]}]
+
+
+def _facts(model: SavedModel, beam: int) -> dict[str, str]:
+    parameters = sum(parameter.numel() for parameter in model.network.parameters())
+    return {
+        "architecture": architecture_name(model.spec.architecture),
+        "views": ", ".join(model.spec.inputs.names),
+        "parameters": f"{parameters:,}",
+        "vocabulary": f"{len(model.spec.vocabulary.words):,}",
+        "beam": str(beam),
+    }
+
+
+def _training(path: Path) -> dict[str, Any]:
+    """The learning curves and the best epoch, for a model that still has its run's log."""
+    if path.exists():
+        try:
+            history = [json.loads(line) for line in read_text(path).splitlines()]
+            return {"curves": learning_curves(history), "best": Progress(history=history).best}
+        except (InputError, KeyError, TypeError, ValueError) as error:
+            log.warning("Leaving out the learning curves: %s is damaged (%r).", path, error)
+    return {"curves": {}, "best": None}

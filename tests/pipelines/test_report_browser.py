@@ -1,0 +1,184 @@
+"""A report in Chromium. A probe script acts as a user would, and leaves its findings in the DOM."""
+
+import base64
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+from urllib.parse import unquote
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from caption.captioning import Choice
+from caption.explaining import explain
+from caption.inputs import read_records
+from extract.store.manifest import ViewInfo
+from extract.store.record import Record, Regions
+from extract.store.store import FeatureStore
+from extract.store.writer import StoreWriter
+from pipelines.captioning.model import load_writer
+from tests.support import run, sets
+
+CHROMIUM = shutil.which("chromium")
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
+
+MARKUP = "</script><!--<u>\"'&amp;{{7*7}}"
+KEY = "<u title=\"'>&amp;.png"
+WIDTH, HEIGHT = 200, 100
+BOXES = {
+    "a": np.array([[0, 0, 50, 50], [60, 50, 120, 100], [150, 10, 200, 40]], np.float32),
+    MARKUP: np.array([[20, 20, 100, 80], [100, 0, 200, 100]], np.float32),
+}
+CLASSES = ["dog", MARKUP, "ball"]
+
+PROBE = """
+const all = (selector) => [...document.querySelectorAll(selector)];
+const texts = (selector) => all(selector).map((element) => element.textContent);
+const visible = (selector) =>
+  all(selector).filter((element) => getComputedStyle(element).visibility === "visible");
+const point = (element, type, at) => element.dispatchEvent(new PointerEvent(type, at));
+const [canvas, words, choice] = [all("canvas")[0], all(".word"), all("#block")[0]];
+const photo = canvas.getBoundingClientRect();
+const fractions = (box) => {
+  const { left, top, right, bottom } = box.getBoundingClientRect();
+  const across = (x) => (x - photo.left) / photo.width;
+  const down = (y) => (y - photo.top) / photo.height;
+  return [across(left), down(top), across(right), down(bottom)];
+};
+const shade = (box) => {
+  const [x1, y1, x2, y2] = fractions(box);
+  const centre = [((x1 + x2) / 2) * canvas.width, ((y1 + y2) / 2) * canvas.height];
+  return canvas.getContext("2d").getImageData(...centre, 1, 1).data[3] / 255;
+};
+const state = () => ({
+  words: texts(".word.lit"),
+  boxes: visible(".box").map(fractions),
+  shades: all(".layer:first-of-type .box").map(shade),
+  readout: texts(".readout")[0],
+});
+
+const found = { rest: state(), labels: visible(".box span").map((it) => it.textContent) };
+for (const block of ["1", "2", "mean"]) {
+  choice.value = block;
+  found[block] = words.map((word) => (point(word, "pointerenter"), state()));
+}
+point(words.at(-1), "pointerleave");
+found.left = state();
+words[1].click();
+point(words[0], "pointerenter");
+point(words[0], "pointerleave");
+found.tapped = state();
+words[1].blur();
+const map = all("[data-kind='view:1'] img")[0], frame = map.getBoundingClientRect();
+point(map, "pointermove", { clientX: frame.right - 2, clientY: frame.bottom - 2 });
+found.cell = state();
+point(map, "pointerleave");
+all(".views button")[1].click();
+found.second = state();
+found.kinds = all(".maps").map((it) => [it.dataset.kind, it.querySelectorAll("img").length]);
+found.broken = all("img").filter((image) => !image.naturalWidth).length;
+found.injected = all("u").length;
+for (const name of ["h2", ".caption", "li", ".views button"]) found[name] = texts(name);
+document.body.dataset.found = encodeURIComponent(JSON.stringify(found));
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A two-block UMV model with a summary region, and markup wherever a user's text can be."""
+    folder, generator = tmp_path_factory.mktemp("page"), np.random.default_rng(0)
+    store = FeatureStore.create(folder / "features", "umv", "a")
+    for name in BOXES:
+        store.add_view(ViewInfo(name, {"imported": True, "width": 8}, class_names=CLASSES))
+    keys = [KEY, *(f"{number}.png" for number in range(15))]
+    with StoreWriter(store) as writer:
+        for key in keys:
+            regions = {
+                name: Regions(generator.normal(size=(len(it), 8)), it, labels=np.arange(len(it)))
+                for name, it in BOXES.items()
+            }
+            writer.add({name: Record(key, it, (HEIGHT, WIDTH)) for name, it in regions.items()})
+    captions = folder / "captions.jsonl"
+    rows = [{"image": key, "caption": "the dog's ball"} for key in keys]
+    captions.write_text("\n".join(map(json.dumps, rows)))
+    shared = "--features", folder / "features", "--captions", captions
+    settings = sets(epochs=12, encoder_blocks=1, decoder_blocks=2, image_summary="true")
+    run("caption-train", *shared, "--out", folder / "run", *settings)
+
+    spec = folder / "run" / "model.json"
+    spec.write_text(spec.read_text().replace('"the"', json.dumps(MARKUP)))
+    captions.write_text(json.dumps({"image": KEY, "caption": f"a {MARKUP}"}))
+    Image.new("RGB", (WIDTH, HEIGHT), "teal").save(folder / KEY)
+    flags = "--model", folder / "run", "--out", folder / "report.html"
+    run("caption-report", folder / KEY, *shared, *flags)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def found(folder):
+    probe = f"addEventListener('load', () => {{{PROBE}}})"
+    digest = base64.b64encode(hashlib.sha256(probe.encode()).digest()).decode()
+    page = (folder / "report.html").read_text("utf-8")
+    page = page.replace("script-src", f"script-src 'sha256-{digest}'", 1)
+    (folder / "probed.html").write_text(f"{page}<script>{probe}</script>", "utf-8")
+    flags = [
+        *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+        *("--disable-background-networking", "--disable-component-update"),
+        *(f"--user-data-dir={folder / 'profile'}", "--window-size=1280,900"),
+        *["--no-sandbox"] * (os.geteuid() == 0),
+        *("--enable-logging=stderr", "--dump-dom", (folder / "probed.html").as_uri()),
+    ]
+    done = subprocess.run([CHROMIUM, *flags], capture_output=True, encoding="utf-8", timeout=300)
+    assert not re.search(r"CONSOLE.*(Uncaught|Content Security Policy)", done.stderr), done.stderr
+    findings = re.search(r'data-found="(.*?)"', done.stdout)
+    assert findings, done.stderr
+    return json.loads(unquote(findings[1]))
+
+
+def assert_boxes(state, expected):
+    np.testing.assert_allclose(state["boxes"], expected / np.array([WIDTH, HEIGHT] * 2), atol=0.005)
+
+
+def test_each_view_shows_its_boxes_where_they_are(found):
+    assert_boxes(found["rest"], BOXES["a"])
+    assert_boxes(found["second"], BOXES[MARKUP])
+
+
+@pytest.mark.parametrize("block", ["1", "2", "mean"])
+def test_a_word_lights_its_regions_by_their_weights(folder, found, block):
+    writer = load_writer(folder / "run", "cpu", None)
+    records = read_records(FeatureStore(folder / "features"), KEY, list(BOXES))
+    explained = explain(writer, records, writer.decoding(Choice()))
+    maps = explained.maps["guided"]
+    weights = (maps[0] + maps[1]) / 2 if block == "mean" else maps[int(block) - 1]
+    for word, state, row in zip(explained.words, found[block], weights[:-1], strict=True):
+        assert state["words"] == [word]
+        np.testing.assert_allclose(state["shades"], 0.78 * (1 - row[1:] / row[1:].max()), atol=0.01)
+        assert state["readout"].startswith(f"{word} → {['whole image', *CLASSES][row.argmax()]} ")
+
+
+def test_a_tapped_word_stays_lit_and_a_hovered_one_does_not(found):
+    assert found["left"]["words"] == [] and found["left"]["boxes"] == found["rest"]["boxes"]
+    assert found["tapped"] == found["mean"][1]
+
+
+def test_a_cell_of_a_map_points_out_its_two_regions(found):
+    assert_boxes(found["cell"], np.array([BOXES["a"][-1], BOXES[MARKUP][-1]]))
+
+
+def test_every_map_is_drawn_by_block(found):
+    assert found["kinds"] == [["view:1", 1], ["words", 2], ["guided", 2]]
+    assert found["broken"] == 0
+
+
+def test_text_from_users_stays_text(found):
+    assert found["injected"] == 0
+    assert found["h2"][0] == KEY
+    assert found[".caption"] == [f"{MARKUP} dog's ball"]
+    assert found["li"] == [f"a {MARKUP}"]
+    assert found["labels"] == CLASSES
+    assert found[".views button"][1].startswith(MARKUP)
