@@ -10,6 +10,7 @@ from caption.metrics import choose, score
 from caption.results import read_results
 from caption.tokenizer import tokenize
 from extract.store.keys import show_keys
+from extract.store.paths import PathName, as_paths
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +22,8 @@ class Evaluation:
 
 
 def evaluate(
-    results: Path | Mapping[str | int, str],
-    captions: Sequence[Path],
+    results: PathName | Mapping[str | int, str],
+    captions: PathName | Sequence[PathName],
     *,
     split: str | None = None,
     metrics: Sequence[str] | None = None,
@@ -45,8 +46,8 @@ def evaluate(
 
 
 def run_evaluation(
-    results: Path | Mapping[str | int, str],
-    captions: Sequence[Path],
+    results: PathName | Mapping[str | int, str],
+    captions: PathName | Sequence[PathName],
     *,
     split: str | None = None,
     metrics: Sequence[str] | None = None,
@@ -56,8 +57,10 @@ def run_evaluation(
     """As `evaluate`, but also tells which results were left out."""
     metrics = choose(metrics)
     if not isinstance(results, Mapping):
-        results = read_results(results)
-    references = read_captions(captions, image_column=image_column, caption_column=caption_column)
+        results = read_results(Path(results))
+    references = read_captions(
+        as_paths(captions), image_column=image_column, caption_column=caption_column
+    )
     matched = references.match(results, report=False)
     if unmatched := [key for key in results if key not in matched]:
         log.warning(

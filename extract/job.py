@@ -5,7 +5,7 @@ import math
 import shutil
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -199,7 +199,7 @@ def _open(
 
 
 def _report_space(
-    store: FeatureStore, counts: Mapping[str, int], boxes: Mapping[str, Sequence] | None
+    store: FeatureStore, counts: Mapping[str, int], boxes: Mapping[str, Sized] | None
 ) -> None:
     low = high = 0.0
     for name, count in counts.items():

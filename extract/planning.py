@@ -35,7 +35,7 @@ class Planner:
         if self._boxes is not None and given is None:
             return Skipped(image.key, NO_BOXES)
 
-        missing = []
+        missing: list[str] = []
         for view, entry in entries.items():  # the primary comes first
             was_made = entry is not None or image.key in self._tables[view].lost
             if view in self._imported:

@@ -1,23 +1,17 @@
 """Stage one as a function: what `extract-features` calls."""
 
 from collections.abc import Mapping, Sequence
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from extract.images.listing import list_images
 from extract.resize import parse_image_size
+from extract.store.paths import PathName, as_paths
 from extract.store.writer import SHARD_IMAGES
 from pipelines.device import choose_device, choose_precision
 
 if TYPE_CHECKING:
     from extract.job import ExtractionResult
-
-PathName = str | PathLike[str]
-
-
-def as_paths(paths: PathName | Sequence[PathName]) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | PathLike) else [Path(path) for path in paths]
 
 
 def extract_features(

@@ -7,10 +7,10 @@ from typing import Any
 from caption.data import default_captions
 from caption.glove import read_glove
 from extract.download import download
+from extract.store.paths import PathName, as_paths
 from extract.store.store import FeatureStore
 from extract.weights import cache_folder
 from pipelines.device import choose_device, choose_precision
-from pipelines.extraction import PathName, as_paths
 
 GLOVE_URL = "https://huggingface.co/stanfordnlp/glove/resolve/main/glove.6B.zip"
 

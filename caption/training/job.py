@@ -192,7 +192,8 @@ def _choose_words(
     # Self-critical training alone would never sample a new word, so it adds none.
     frequent = corpus.frequent_words(settings.words.min_count) if settings.training.epochs else []
     taken = set(known)
-    words, vectors = [word for word in frequent if word not in taken], {}
+    words = [word for word in frequent if word not in taken]
+    vectors: Vectors = {}
     if glove:
         vectors, width = read_glove(glove, words)
         log.info("GloVe (%d-d) has %d of %d words.", width, len(vectors), len(words))

@@ -16,7 +16,8 @@ from caption.training.corpus import NumberedCorpus
 from extract.store.hardware import usable_cores
 from extract.store.store import FeatureStore
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)

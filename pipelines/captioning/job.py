@@ -16,13 +16,13 @@ from extract.boxes import read_boxes
 from extract.images.listing import list_images
 from extract.store.errors import InputError
 from extract.store.keys import coco_id
+from extract.store.paths import PathName, as_paths
 from extract.store.progress import Advance, track
 from extract.store.skipped import Skipped, write_skipped
 from pipelines.captioning.journal import Journal, Line, hidden_beside
 from pipelines.captioning.model import BATCH_SIZE, load_writer
 from pipelines.captioning.outputs import FORMATS, FileOutput, Output, SidecarOutput, StandardOutput
 from pipelines.captioning.sources import Item, PhotoSource, StoreSource
-from pipelines.extraction import PathName, as_paths
 
 log = logging.getLogger(__name__)
 

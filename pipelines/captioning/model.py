@@ -13,10 +13,10 @@ from caption.saved_model import SavedModel
 from extract.images.decode import UnreadableImage, decode_file, decode_image
 from extract.images.listing import ImageFile
 from extract.store.errors import InputError
+from extract.store.paths import PathName, as_paths
 from extract.store.skipped import Skipped
 from pipelines.captioning.sources import PhotoSource
 from pipelines.device import choose_device, choose_precision
-from pipelines.extraction import PathName, as_paths
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Model:
         self._source = PhotoSource(writer.models, weights, writer.device, writer.dtype)
 
     @overload
-    def caption(self, images: Photo, **options: float | None) -> Caption: ...
+    def caption(self, images: Photo, **options: float | None) -> Caption: ...  # type: ignore[overload-overlap]
 
     @overload
     def caption(self, images: Sequence[Photo], **options: float | None) -> list[Caption]: ...
