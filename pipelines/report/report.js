@@ -71,7 +71,7 @@ function setUp(card) {
       .sort((a, b) => b.weight - a.weight);
     light(ranked);
     words[step].classList.add("lit");
-    const best = ranked.slice(0, 4).map(({ region, note }) => `${nameOf(region)} ${note}`);
+    const best = ranked.slice(0, 4).map(({ region, note }) => `${nameOf(region)} (${note})`);
     readout.textContent = `${words[step].textContent} → ${best.join(" · ")}`;
   }
 
