@@ -85,7 +85,10 @@ class RunFolder:
                 for name, value in stored.items()
                 if name not in _FREE_TO_CHANGE and config.get(name, value) != value
             ]:
-                raise self._refusal(f"was trained with other settings: now {'; '.join(changed)}")
+                raise self._refusal(
+                    f"was trained with other settings: now {'; '.join(changed)}. To resume it as "
+                    f"it was, pass just --config {self.path / CONFIG_NAME}"
+                )
             if changed := [name for name, value in stored_data.items() if data.get(name) != value]:
                 raise self._refusal(
                     f"was trained on other data: its {' and '.join(changed)} differ"
@@ -129,7 +132,7 @@ class RunFolder:
 
     def _refusal(self, reason: str) -> InputError:
         return InputError(
-            f"{self.path} {reason}. Choose another --out, or replace it with --overwrite."
+            f"{self.path} {reason}. For a new run, choose another --out or add --overwrite."
         )
 
 

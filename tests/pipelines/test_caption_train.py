@@ -1,9 +1,11 @@
+import base64
 import json
 import shutil
 import signal
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -11,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from caption.training import objectives, run_folder
 from caption.training.run_folder import RunFolder
-from tests.support import lines, run, sets, start, toy_data, wait_until
+from tests.support import SUBJECTS, lines, run, sets, start, toy_data, wait_until
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "run-v1"
 RANDOM = {"dropout": 0.2, "region_dropout": 0.3, "average_epochs": 1, "checkpoint_seconds": 0}
@@ -239,3 +241,21 @@ def test_a_format_1_run_captions_and_resumes(tmp_path, monkeypatch):
     )
     assert "step 1 of 2 in epoch 30" in run("caption-train", "--config", "run/config.json").stderr
     assert lines(Path("run/metrics.jsonl"))[-1]["epoch"] == 30
+
+
+def test_a_model_trains_from_a_bottom_up_tsv_and_coco_captions(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    truth, rows = {42 + 7 * n: f"a {SUBJECTS[n % 4]}" for n in range(60)}, []
+    for number, image in enumerate(truth):
+        features = np.eye(8, dtype="<f4")[[number % 4] * 3]
+        boxes = np.array([[0, 0, 9, 9]] * 3, "<f4")
+        arrays = (base64.b64encode(array.tobytes()).decode() for array in (boxes, features))
+        rows.append("\t".join([str(image), "640", "480", "3", *arrays]) + "\n")
+    Path("features.tsv").write_text("".join(rows))
+    images = [{"id": image, "file_name": f"COCO_val2014_{image:012d}.jpg"} for image in truth]
+    notes = [{"id": image, "image_id": image, "caption": text} for image, text in truth.items()]
+    Path("captions.json").write_text(json.dumps({"images": images, "annotations": notes}))
+    run("feature-store", "import", "features.tsv")
+    run("caption-train", *sets(epochs=10))
+    run("caption-images", "--features", "features", "--out", "results.json")
+    assert {result["image_id"]: result["caption"] for result in read("results.json")} == truth

@@ -34,7 +34,8 @@ def shards(store="features"):
 
 def assert_same_features(first, second):
     first, second = FeatureStore(first), FeatureStore(second)
-    assert (keys := first.keys()) == second.keys() and first.views == second.views
+    keys = first.keys()
+    assert keys == second.keys() and first.views == second.views
     for key in keys:
         for view in first.views:
             ours, theirs = first.read(key, view).regions, second.read(key, view).regions
@@ -192,3 +193,21 @@ def test_after_a_kill_finished_shards_are_not_done_again(extract, offline_views)
     assert before.items() <= shards().items() and not list(Path("features").rglob("*.partial"))
     extract("--out", "unbroken")
     assert_same_features("features", "unbroken")
+
+
+def test_a_detector_is_the_default_primary_and_others_give_what_they_give_alone(
+    extract,
+):
+    pytest.importorskip("detectron2")
+    detector = f"run:{Path(__file__).parents[1] / 'fixtures/detector-format-1'}"
+    views = ["--backbones", f"r18,{detector}", "--min-boxes", "3", "--max-boxes", "5"]
+    extract(*views, views=["r18"])
+    store = FeatureStore("features")
+    assert store.primary == detector
+    boxes = {key: store.read(key).regions.boxes.tolist() for key in store.keys()}  # noqa: SIM118
+    assert all(3 <= len(found) <= 5 for found in boxes.values())
+    Path("boxes.json").write_text(json.dumps(boxes))
+    extract("--boxes", "boxes.json", "--out", "alone", views=["r18"])
+    for key in boxes:
+        together, alone = (s.read(key, "r18").regions for s in (store, FeatureStore("alone")))
+        np.testing.assert_allclose(together.features, alone.features, rtol=2e-3, atol=1e-4)
