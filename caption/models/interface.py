@@ -65,7 +65,8 @@ class Captioner(nn.Module, ABC):
 class Architecture(ABC):
     """A frozen dataclass of settings that builds one kind of captioner."""
 
-    word_width: int
+    word_width: int | None
+    """The trainer sets this to the width of GloVe's vectors, if it uses them."""
 
     @abstractmethod
     def resolved(self, inputs: "ModelInputs") -> "Architecture":

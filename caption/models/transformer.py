@@ -37,9 +37,12 @@ class TransformerConfig(Architecture):
     feedforward_ratio: int = 4
     dropout: float = 0.1
     attention_dropout: float = 0.1
-    word_width: int = 300
-    """Of random word vectors. GloVe's have the width of their file."""
+    word_width: int | None = 300
+    """Of random word vectors; GloVe's have the width of their file. With None, a word's vector
+    is its row of the output layer."""
     word_order: Literal["lstm", "positional"] = "lstm"
+    word_dropout: float = 0.0
+    """The share of input words read as unknown in training, which makes the image matter more."""
     normalize_features: bool = False
     """Give each region's features zero mean and unit variance, so that views weigh alike."""
     box_geometry: bool = False
@@ -48,7 +51,7 @@ class TransformerConfig(Architecture):
     def __post_init__(self) -> None:
         checks.at_least(self, 1, "width", "heads", "feedforward_ratio", "word_width")
         checks.at_least(self, 1, "encoder_blocks", "decoder_blocks")
-        checks.fraction(self, "dropout", "attention_dropout")
+        checks.fraction(self, "dropout", "attention_dropout", "word_dropout")
         if self.width % self.heads:
             raise InputError(f"width ({self.width}) must be a multiple of heads ({self.heads}).")
 
@@ -146,12 +149,23 @@ class MultimodalTransformer(Captioner):
         self.encoder = nn.ModuleList(
             EncoderBlock(config, len(streams) - 1) for _ in range(config.encoder_blocks)
         )
-        # The unknown word's vector is zero and stays so, as in the paper.
-        self.embedding = nn.Embedding(vocabulary_size, config.word_width, padding_idx=UNKNOWN)
+        word_width = config.word_width or config.width
+        self.embedding = nn.Embedding(vocabulary_size, word_width, padding_idx=UNKNOWN)
         order = LstmOrder if config.word_order == "lstm" else PositionalOrder
-        self.word_order = order(config.word_width, config.width)
+        self.word_order = order(word_width, config.width)
         self.decoder = nn.ModuleList(DecoderBlock(config) for _ in range(config.decoder_blocks))
         self.output = nn.Linear(config.width, vocabulary_size)
+        if config.word_width is None:
+            self.embedding.weight = self.output.weight
+
+    def word_vectors(self, words: Tensor) -> Tensor:
+        """The unknown word's vector is zero, as in the paper."""
+        known = words != UNKNOWN
+        if self.training and self.config.word_dropout:
+            known &= torch.rand(words.shape, device=words.device) >= self.config.word_dropout
+        # The output layer's rows are far shorter than an LSTM's inputs should be.
+        scale = self.config.width**0.5 if self.config.word_width is None else 1.0
+        return self.embedding(words) * (known[..., None] * scale)
 
     def decoder_blocks(self) -> list[DecoderBlock]:
         return list(self.decoder)  # type: ignore[arg-type]
@@ -173,7 +187,7 @@ class MultimodalTransformer(Captioner):
         self, encoded: list[Sources], captions: CaptionBatch, maps: Maps | None = None
     ) -> Scored:
         packing = captions.packing
-        y = self.word_order(self.embedding(captions.inputs))
+        y = self.word_order(self.word_vectors(captions.inputs))
         y = y.flatten(0, 1).index_select(0, captions.steps)
         # An image's captions share a row, so a word sees those from its own caption's start to
         # itself. An empty slot has position 0, and so sees itself alone.
@@ -227,7 +241,7 @@ class CachedDecoder(Decoder):
         end = self.history.shape[2]
 
         state = None if self.order_state is None else packing.pack(self.order_state)
-        vectors = self.model.embedding(words.flatten())
+        vectors = self.model.word_vectors(words.flatten())
         y, state = self.model.word_order.step(vectors, self.position, state)  # type: ignore[arg-type]
         self.order_state = None if state is None else packing.pad(state)
         self.position += 1

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 FEW_VALIDATION_IMAGES = 10
 
 Vectors = dict[str, np.ndarray]
-_FREE_IN_A_SAVED_MODEL = ("dropout", "attention_dropout", "max_regions")
+_FREE_IN_A_SAVED_MODEL = ("dropout", "attention_dropout", "word_dropout", "max_regions")
 
 
 @dataclass(frozen=True)
@@ -199,8 +199,8 @@ def _choose_words(
         log.info("GloVe (%d-d) has %d of %d words.", width, len(vectors), len(words))
         if initial and width != settings.model.word_width:
             raise InputError(
-                f"{glove} has vectors of width {width}, but {initial.path} has "
-                f"{settings.model.word_width}."
+                f"{glove} has vectors of width {width}, and {initial.path} was not trained with "
+                "such vectors. Leave --glove out."
             )
         if settings.words.glove_words_only:
             words = [word for word in words if word in vectors]
@@ -220,7 +220,7 @@ def _initialise(spec: ModelSpec, vectors: Vectors, initial: SavedModel | None) -
     network = spec.build()
     table = network.embedding.weight
     if initial:
-        table.mul_(initial.network.embedding.weight.std())
+        table.mul_(initial.network.embedding.weight.std() / table.std())
         for name, old in initial.network.state_dict().items():
             # Only tensors with a row for each word have grown, and old words keep their rows.
             new = network.state_dict()[name]

@@ -9,11 +9,12 @@ from caption.batches import CaptionBatch, RegionBatch
 from caption.models.transformer import TransformerConfig
 
 SMALL = {"width": 16, "heads": 2, "encoder_blocks": 2, "decoder_blocks": 2, "word_width": 6}
+BEYOND_THE_PAPER = {"normalize_features": True, "box_geometry": True, "word_width": None}
 KINDS = {
     "single": (TransformerConfig("single", **SMALL), [5]),
     "amv": (TransformerConfig("amv", **SMALL, word_order="positional"), [5, 7]),
     "umv": (
-        TransformerConfig("umv", **SMALL, normalize_features=True, box_geometry=True),
+        TransformerConfig("umv", **SMALL | BEYOND_THE_PAPER),
         [5, 7, 3],
     ),
 }

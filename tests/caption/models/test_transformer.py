@@ -4,7 +4,8 @@ from torch import nn
 from torch.testing import assert_close
 
 from caption.models.transformer import TransformerConfig
-from tests.caption.models.captioners import Case
+from caption.vocabulary import UNKNOWN
+from tests.caption.models.captioners import SMALL, Case
 
 
 @pytest.mark.parametrize(("blocks", "millions"), [(2, 25.1), (4, 39.8), (6, 54.5), (8, 69.2)])
@@ -34,7 +35,7 @@ def stock_block(kind, ours, attentions, norms):
 
 
 def decode_with_stock_layers(network, x, caption):
-    y = network.word_order(network.embedding(torch.tensor([[0, *caption[:-1]]])))
+    y = network.word_order(network.word_vectors(torch.tensor([[0, *caption[:-1]]])))
     for block in network.decoder:
         attentions = {"self_attn": block.self_attention, "multihead_attn": block.guided_attention}
         norms = [block.self_norm, block.guided_norm]
@@ -69,3 +70,16 @@ def test_umv_follows_equations_12_and_13():
         x = block.feedforward_norm(x, block.feedforward(x))
     expected = decode_with_stock_layers(network, x, caption)
     assert_close(case.teacher_forced([image], [[caption]])[0], expected)
+
+
+@pytest.mark.parametrize("word_width", [6, None])
+def test_unknown_and_dropped_words_have_zero_vectors(word_width):
+    torch.manual_seed(0)
+    network = TransformerConfig(**SMALL | {"word_width": word_width}, word_dropout=0.3).build(
+        [4], 9
+    )
+    assert (network.embedding.weight is network.output.weight) == (word_width is None)
+    words = torch.arange(9).repeat(200)
+    assert torch.equal(network.eval().word_vectors(words).any(dim=1), words != UNKNOWN)
+    read = network.train().word_vectors(words[words != UNKNOWN]).any(dim=1)
+    assert read.float().mean() == pytest.approx(0.7, abs=0.04)
