@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,12 @@ class Choice:
         checks.at_least(self, 1e-3, "temperature")
         if not self.sample and (self.temperature, self.seed) != (1, 0):
             raise InputError("--temperature and --seed are for sampling. Add --sample.")
+
+    @classmethod
+    def taken_from(cls, options: dict[str, Any]) -> "Choice":
+        """Removes its own fields from `options`, where None stands for the default."""
+        own = {field.name: options.pop(field.name, None) for field in fields(cls)}
+        return cls(**{name: value for name, value in own.items() if value is not None})
 
 
 class CaptionWriter:

@@ -9,7 +9,9 @@ def at_least(settings: object, minimum: float, *names: str) -> None:
     for name in names:
         value = getattr(settings, name)
         if value is not None and not minimum <= value < math.inf:
-            raise InputError(f"The setting {name} must be at least {minimum}, not {value}.")
+            raise InputError(
+                f"The setting {name} must be finite and at least {minimum}, not {value}."
+            )
 
 
 def fraction(settings: object, *names: str) -> None:

@@ -26,7 +26,7 @@ from extract.recipes import (
 )
 from extract.resize import ImageSize
 from extract.store.errors import InputError
-from extract.store.keys import match_keys
+from extract.store.keys import match_keys, show_keys
 from extract.store.maintenance import tidy
 from extract.store.manifest import MODES
 from extract.store.progress import track
@@ -102,6 +102,7 @@ def extract_to_store(
         "%s images, %s of them done already. Views: %s (%s, primary %s), on %s.",
         *(f"{len(images):,}", f"{done:,}", ", ".join(wanted), store.mode, store.primary, device),
     )
+    _report_differences(store, images, planner.changed)
     started = time.monotonic()
     if plan:
         for name in counts.keys() - views.keys():
@@ -196,6 +197,19 @@ def _open(
     for info in sorted(infos, key=lambda info: info.name != primary):
         store.add_view(info)
     return store, views, wanted
+
+
+def _report_differences(
+    store: FeatureStore, images: Sequence[ImageFile], changed: Sequence[str]
+) -> None:
+    if changed:
+        log.warning(
+            "%d images differ from those stored under their keys, and replace them: %s",
+            *(len(changed), show_keys(changed)),
+        )
+    stored = store.table(store.views[0]).rows
+    if others := stored.keys() - (image.key for image in images):
+        log.info("The store also keeps %d other images: %s", len(others), show_keys(sorted(others)))
 
 
 def _report_space(

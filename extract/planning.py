@@ -24,6 +24,8 @@ class Planner:
         self._primary = store.primary if store.mode == "amv" else None
         self._wanted = {*views, self._primary}
         self._tables = {view: store.table(view, check_touched=True) for view in store.views}
+        self.changed: list[str] = []
+        """The keys, among those asked about, whose file is not the one that was stored."""
         self._imported = {view for view in store.views if store.info(view).imported}
         self._given = {view for view in store.views if takes_given_boxes(store.info(view))}
 
@@ -35,6 +37,8 @@ class Planner:
         if self._boxes is not None and given is None:
             return Skipped(image.key, NO_BOXES)
 
+        if any(e and e.source.digest and not unchanged(e.source) for e in entries.values()):
+            self.changed.append(image.key)
         missing: list[str] = []
         for view, entry in entries.items():  # the primary comes first
             was_made = entry is not None or image.key in self._tables[view].lost

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,10 +53,11 @@ class WeightsSearch:
         if self.recorded is None:
             return WeightsFile.at(cached() or download())
         for path in self._candidates(self.recorded, cached):
-            if path.is_file() and path.stat().st_size == self.recorded.size:
-                found = WeightsFile.at(path)
-                if found.sha256 == self.recorded.sha256:
-                    return found
+            with suppress(OSError, InputError):  # absent, or another user's
+                if path.is_file() and path.stat().st_size == self.recorded.size:
+                    found = WeightsFile.at(path)
+                    if found.sha256 == self.recorded.sha256:
+                        return found
         return self._checked(cached() or download())
 
     @staticmethod

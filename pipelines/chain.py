@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from caption.data import read_captions
+from caption.data.splits import split_named
 from caption.evaluation import evaluate
 from caption.metrics import choose
 from caption.saved_model import WEIGHTS_NAME
-from caption.training.run_folder import STATE_NAME
 from extract.images.listing import list_images
 from extract.store.errors import InputError
 from extract.store.files import write_json
+from extract.store.record import content_hash
 from extract.store.skipped import Skipped, write_skipped
 from extract.store.store import FeatureStore
 from extract.store.text import read_json
@@ -48,11 +49,13 @@ def run_pipeline(
     metrics: Sequence[str] | None,
     overwrite: bool,
 ) -> PipelineResult:
-    """Each step resumes by its own rules, so one that is done costs only its checks."""
+    """Extraction and training resume by their own rules. A later step is done again when
+    something that it was made from has changed."""
     features, run, results = out / "features", out / "run", out / "results.jsonl"
-    report = out / "report.html"
+    scores, report = out / "scores.json", out / "report.html"
     # What can be checked is checked now, and not after hours of extraction.
     references, metrics = read_captions(captions, **columns), choose(metrics)
+    split = split and split_named(split)
     _check_settings(training)
     check_replaceable(report, overwrite)
 
@@ -62,54 +65,70 @@ def run_pipeline(
     log.info("Step 2: training.")
     train(features, captions, run, overwrite=overwrite, **training, **columns, **hardware)
 
-    matched = references.match(FeatureStore(features).keys(), report=False)
+    store = FeatureStore(features)
+    matched = references.match(store.keys(), report=False)
     if split is None:
         try:
             references.split(matched, split := "test")
         except InputError:
             log.warning("There is no test split, so the scores are of the validation split.")
             split = "val"
+    keys, steps = references.split(matched, split), _Steps(out / ".steps.json")
+    shared: dict[str, Any] = {
+        "features": features,
+        "model": run,
+        "captions": captions,
+        "split": split,
+    }
+    shared |= {"beam": beam, **columns, **hardware}
+
     log.info("Step 3: captioning the %s split.", split)
-    caption_images(
-        out=results,
-        features=features,
-        model=run,
-        captions=captions,
-        split=split,
-        beam=beam,
-        overwrite=overwrite or _is_older(results, run / WEIGHTS_NAME),
-        **columns,
-        **hardware,
-    )
+    photo_hashes = store.table(store.views[0]).column("digest", keys).tobytes()
+    basis = [content_hash((run / WEIGHTS_NAME).read_bytes()), keys, photo_hashes, split, beam]
+    if not steps.is_current(results, basis):
+        caption_images(out=results, overwrite=overwrite or steps.knows(results), **shared)
+        steps.record(results, basis)
 
     log.info("Step 4: scoring.")
-    path = out / "scores.json"
-    scores = read_json(path) if path.exists() and not _is_older(path, results, *captions) else {}
-    if list(scores) != metrics:
-        scores = evaluate(results, captions, metrics=metrics, **columns)
-        write_json(path, scores)
+    basis += [results.read_bytes(), [matched[key].captions for key in keys]]
+    if not steps.is_current(scores, [basis, metrics]):
+        write_json(scores, evaluate(results, captions, metrics=metrics, **columns))
+        steps.record(scores, [basis, metrics])
 
     log.info("Step 5: writing the report.")
     photos = [photo for photo in list_images(images) if photo.key in matched]
-    if set(references.split(matched, split)).isdisjoint(photo.key for photo in photos):
+    if set(keys).isdisjoint(photo.key for photo in photos):
         log.warning("There is no report, since IMAGES holds no photo of the %s split.", split)
-    elif report.exists() and not _is_older(report, results, run / STATE_NAME, *captions):
-        log.info("%s is up to date.", report)
-    else:
-        skipped = skipped + write_report(
-            photos,
-            report,
-            limit=REPORT_PHOTOS,
-            model=run,
-            features=features,
-            captions=captions,
-            split=split,
-            beam=beam,
-            overwrite=overwrite,
-            **columns,
-            **hardware,
-        )
-    return PipelineResult(scores, skipped)
+    elif not steps.is_current(report, basis):
+        unshown = write_report(photos, report, limit=REPORT_PHOTOS, overwrite=overwrite, **shared)
+        skipped = skipped + unshown
+        steps.record(report, basis)
+    return PipelineResult(read_json(scores), skipped)
+
+
+class _Steps:
+    """For each output, a hash of all that it was made from."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._hashes = read_json(path) if path.exists() else {}
+
+    def knows(self, output: Path) -> bool:
+        return output.name in self._hashes
+
+    def is_current(self, output: Path, basis: object) -> bool:
+        current = output.exists() and self._hashes.get(output.name) == self._hash(basis)
+        if current:
+            log.info("%s is up to date.", output)
+        return current
+
+    def record(self, output: Path, basis: object) -> None:
+        self._hashes[output.name] = self._hash(basis)
+        write_json(self._path, self._hashes)
+
+    @staticmethod
+    def _hash(basis: object) -> str:
+        return content_hash(ascii(basis).encode())
 
 
 def _check_settings(training: Mapping[str, Any]) -> None:
@@ -121,7 +140,3 @@ def _check_settings(training: Mapping[str, Any]) -> None:
     for flag in ("glove", "init"):
         if training[flag] is not None and not training[flag].exists():
             raise InputError(f"--{flag} {training[flag]} does not exist.")
-
-
-def _is_older(output: Path, *inputs: Path) -> bool:
-    return output.exists() and any(p.stat().st_mtime_ns > output.stat().st_mtime_ns for p in inputs)

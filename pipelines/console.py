@@ -31,6 +31,7 @@ def set_up() -> None:
         logger = logging.getLogger(package)
         logger.handlers = [_Handler()]
         logger.setLevel(logging.INFO)
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # it warns at length with no home
     progress.set_display(_bar if sys.stderr.isatty() else _plain_lines)
 
 
@@ -77,7 +78,7 @@ def _bar(title: str, total: int | None, unit: str) -> Iterator[progress.Advance]
     with Progress(
         *columns,
         TextColumn("{task.fields[meter]}"),
-        console=Console(stderr=True),
+        console=Console(stderr=True, soft_wrap=True),
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
     ) as bar:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from caption.data.splits import SPLITS, HashSplit
+from caption.data.splits import HashSplit, split_named
 from extract.store.errors import InputError
 from extract.store.keys import coco_id, match_keys, show_keys
 
@@ -52,9 +52,7 @@ class CaptionSet:
 
     def split(self, matched: Mapping[Key, CaptionedImage], name: str) -> list[Key]:
         """The sorted keys of `matched` that are in the split `name`."""
-        split = SPLITS.get(name.strip().lower())
-        if split is None:
-            raise InputError(f"There is no split {name!r}. Choose train, val or test.")
+        split = split_named(name)
         if split not in self._given or split == "train":
             members = self._derive(split, {image.name for image in matched.values()})
         else:

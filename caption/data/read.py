@@ -67,7 +67,10 @@ def default_captions() -> Path:
     if len(found) == 1:
         return found[0]
     if not found:
-        raise InputError("There is no ./captions* file or folder. Name one with --captions.")
+        raise InputError(
+            "There is no ./captions* file or folder. Name one with --captions; for x.txt beside "
+            "x.jpg, name the images' folder."
+        )
     raise InputError(
         f"Several paths could hold the captions: {show_keys(map(str, found))}. Name each one "
         "that does with --captions."

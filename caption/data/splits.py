@@ -5,6 +5,8 @@ import logging
 import re
 from collections.abc import Collection
 
+from extract.store.errors import InputError
+
 log = logging.getLogger(__name__)
 
 SPLITS = {
@@ -16,6 +18,12 @@ SPLITS = {
 _BAND = 2**64 // 20  # 5% of the hashes
 _HANDFUL = 10
 _BEYOND_CHANCE = 300  # so many images all miss a 5% band once in five million times
+
+
+def split_named(name: str) -> str:
+    if (split := SPLITS.get(name.strip().lower())) is None:
+        raise InputError(f"There is no split {name!r}. Choose train, val or test.")
+    return split
 
 
 def split_in_name(file_name: str) -> str | None:
@@ -52,7 +60,8 @@ class HashSplit:
         if total >= self._parts and not self._is_selection(total, val, test):
             val, test = self._fill(total, val, test)
         # One image alone may be the results for a part that took its nearest image.
-        chosen = ranked if total == 1 < len(self._rank) else _part(ranked, val, test, split)
+        lone = total == 1 < len(self._rank) and not (val or test)
+        chosen = ranked if lone else _part(ranked, val, test, split)
         if chosen and not own:
             log.warning("None of these images falls in %s, so it takes %r.", split, chosen[0])
         return set(chosen)

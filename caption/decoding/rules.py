@@ -26,6 +26,8 @@ class DecodingConfig:
     def __post_init__(self) -> None:
         checks.at_least(self, 1, "beam", "min_length", "max_length")
         checks.at_least(self, 0, "length_penalty", "no_repeat_ngram")
+        if self.length_penalty > 10:
+            raise InputError(f"A length penalty is from 0 to 10, not {self.length_penalty}.")
         if self.min_length > self.max_length:
             raise InputError(
                 f"The minimum length ({self.min_length}) is above the maximum ({self.max_length})."

@@ -139,7 +139,8 @@ def _read_corpora(
         )
     if len(validation) < FEW_VALIDATION_IMAGES:
         log.warning(
-            "With only %d validation image(s), the choice of the best epoch is largely chance.",
+            "With only %d validation image(s), CIDEr cannot tell the epochs apart reliably. Of "
+            "equal scores the latest is kept.",
             len(validation),
         )
     return training, validation

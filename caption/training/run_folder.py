@@ -17,7 +17,7 @@ from caption.saved_model import SPEC_NAME, WEIGHTS_NAME, ModelSpec, read_tensors
 from extract.store.errors import InputError
 from extract.store.files import exclusive, json_bytes, remove_abandoned, write_bytes, write_json
 from extract.store.manifest import read_versioned
-from extract.store.text import read_json
+from extract.store.text import parse_json, read_json, read_text
 
 FORMAT_VERSION = 1
 CONFIG_NAME, RUN_NAME, STATE_NAME = "config.json", "run.json", "state.safetensors"
@@ -75,8 +75,8 @@ class RunFolder:
         stored = self.stored_config()
         has_work = any((self.path / name).exists() for name in (STATE_NAME, WEIGHTS_NAME))
         if has_work and not overwrite:
-            if stored is None or (not (self.path / STATE_NAME).exists() and self._has_metrics()):
-                raise self._refusal("holds a model without its training state")
+            if stored is None:
+                raise self._refusal("holds a model without the record of its training")
             stored_data = read_versioned(self.path / RUN_NAME, FORMAT_VERSION).get("data", {})
             config, data = json.loads(json.dumps([config, data]))
             # A setting that a later release added is absent, and its default changes nothing.
@@ -90,9 +90,7 @@ class RunFolder:
                     f"it was, pass just --config {self.path / CONFIG_NAME}"
                 )
             if changed := [name for name, value in stored_data.items() if data.get(name) != value]:
-                raise self._refusal(
-                    f"was trained on other data: its {' and '.join(changed)} differ"
-                )
+                raise self._refusal(f"was trained on other data: the {changed[0]} differ")
             if not (self.path / SPEC_NAME).exists():
                 spec.write(self.path)
             return
@@ -113,8 +111,12 @@ class RunFolder:
         write_tensors(self.path / STATE_NAME, tensors, notes)
 
     def load_state(self) -> tuple[Progress, dict[str, Tensor]] | None:
+        """Where the state was deleted, the progress comes from the metrics, with no tensors."""
         if not (path := self.path / STATE_NAME).exists():
-            return None
+            if not (metrics := self.path / METRICS_NAME).exists():
+                return None
+            lines = read_text(metrics).splitlines()
+            return Progress(history=[parse_json(line, str(metrics)) for line in lines]), {}
         try:
             tensors, notes = read_tensors(path)
             return Progress(**json.loads(notes["progress"])), tensors
@@ -126,9 +128,6 @@ class RunFolder:
 
     def save_metrics(self, progress: Progress) -> None:
         write_bytes(self.path / METRICS_NAME, b"".join(map(json_bytes, progress.history)))
-
-    def _has_metrics(self) -> bool:
-        return (self.path / METRICS_NAME).exists()
 
     def _refusal(self, reason: str) -> InputError:
         return InputError(

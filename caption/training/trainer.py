@@ -21,7 +21,7 @@ from caption.training.optimization import Optimization
 from caption.training.run_folder import CURVES_NAME, Progress, RunFolder
 from caption.training.settings import Settings
 from caption.training.validation import Validator
-from extract.store.errors import JobError
+from extract.store.errors import InputError, JobError
 from extract.store.progress import track
 from extract.store.stopping import deferred_stop
 
@@ -63,6 +63,11 @@ class Trainer:
             self.folder.save_metrics(self.progress)
             log.info("%s has finished its %d epochs already.", self.folder.path, self.epochs)
             return self.progress
+        if saved and not saved[1]:
+            raise InputError(
+                f"{self.folder.path} is unfinished, and its training state is gone. Go on from its "
+                "best model with --init and another --out, or start again with --overwrite."
+            )
         done = self.progress.step - (first - 1) * self.steps_per_epoch
         if saved:
             log.info("Resuming at step %d of %d in epoch %d.", done, self.steps_per_epoch, first)
@@ -143,7 +148,7 @@ class Trainer:
                 advance(len(batch.images))
                 if stop_requested():
                     self._save()
-                    log.info("Saved step %d. Run the same command to go on.", progress.step)
+                    log.info("Saved step %d.", progress.step)
                     break
                 if time.monotonic() >= self._save_due:
                     self._save()

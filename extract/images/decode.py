@@ -73,6 +73,12 @@ def decode_file(path: str, resizes: Sequence[Resize]) -> Decoded:
 
 def decode_image(image: Image.Image, resizes: Sequence[Resize]) -> Decoded:
     """As `decode_file`, for an image that is already in memory."""
+    try:
+        image.load()
+    except (OSError, ValueError) as error:
+        raise UnreadableImage(f"it is truncated, damaged or closed: {error}") from error
+    if 0 in image.size:
+        raise UnreadableImage("it has no pixels")
     image = _as_seen(image, _orientation(image))
     pixels = {resize: resize.apply(image, resize.target(*image.size)) for resize in resizes}
     return Decoded(Source(), image.height, image.width, pixels)

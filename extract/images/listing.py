@@ -41,6 +41,8 @@ class ImageFile(NamedTuple):
 
 def list_images(sources: Sequence[Path]) -> list[ImageFile]:
     """Every image, in a stable order. Unreadable ones are listed too, to be reported later."""
+    if not sources:
+        raise InputError("No images were given.")
     found: dict[str, ImageFile] = {}
     for source in sources:
         for image in _images_in(source):

@@ -12,12 +12,14 @@ from typing import Any
 
 from caption.captioning import Caption, Choice, Features
 from caption.data import default_captions, read_captions
+from caption.data.splits import split_named
 from extract.boxes import read_boxes
 from extract.images.listing import list_images
 from extract.store.errors import InputError
 from extract.store.keys import coco_id
 from extract.store.paths import PathName, as_paths
 from extract.store.progress import Advance, track
+from extract.store.record import content_hash
 from extract.store.skipped import Skipped, write_skipped
 from pipelines.captioning.journal import Journal, Line, hidden_beside
 from pipelines.captioning.model import BATCH_SIZE, load_writer
@@ -65,12 +67,13 @@ def caption_images(
         raise InputError("--features takes the place of IMAGES, --boxes and --weights.")
     if features and format == "txt" and target is None:
         raise InputError("A store has no images to put sidecars beside. Give --out a folder.")
-    choice = Choice(**{name: options.pop(name) for name in vars(Choice()) if name in options})
+    choice = Choice.taken_from(options)
+    split = split and split_named(split)
     if choice.n_best > 1 and format != "jsonl":
         raise InputError(f"The format {format} holds one caption per image. --n-best needs jsonl.")
 
-    sources = [] if features else as_paths(images or "images")
-    files = {image.key: image for image in list_images(sources)} if sources else {}
+    sources = [] if features else as_paths("images" if images is None else images)
+    files = {image.key: image for image in list_images(sources)} if not features else {}
     writer = load_writer(model, device, precision)
     config = writer.decoding(choice, **options)
     stores = StoreSource(writer.models, as_paths(features)) if features else None
@@ -91,12 +94,14 @@ def caption_images(
                 "model": [member.fingerprint() for member in writer.models],
                 "format": format,
                 "split": split,
-                "boxes": given is not None,
+                "boxes": boxes and content_hash(Path(boxes).read_bytes()),
                 **asdict(config),
                 **asdict(choice),
             }
             path = target if format == "jsonl" else hidden_beside(target, "jsonl")
-            output = FileOutput(target, format, Journal(target, path, settings, overwrite, stack))
+            journal = Journal(target, path, settings, overwrite, stack)
+            file_size = stores.file_size if stores else lambda key: _file_size(files[key].path)
+            output = FileOutput(format, journal, file_size, whole=split is not None)
         pending, unplaced = output.pending(keys)
         done = len(keys) - len(pending) - len(unplaced)
 
@@ -116,7 +121,8 @@ def caption_images(
 
         def lines(batch: Mapping[str, Features]) -> list[Line]:
             written = writer.write(list(batch.values()), config, choice)
-            return [_line(key, ids.get(key), it) for key, it in zip(batch, written, strict=True)]
+            pairs = zip(batch.items(), written, strict=True)
+            return [_line(key, ids.get(key), seen, caption) for (key, seen), caption in pairs]
 
         skipped: list[Skipped] = []
         started = time.monotonic()
@@ -134,13 +140,22 @@ def caption_images(
     count = len(keys) - done - len(skipped)
     if not count and not done:
         raise InputError(f"No image could be used; for {skipped[0].image}, {skipped[0].reason}.")
-    rate = f" at {count / (time.monotonic() - started):.1f} a second" if count else ""
+    rate = f" at {count / (time.monotonic() - started):.2f} a second" if count else ""
     log.info("Captioned %s images%s; %d were done already.", f"{count:,}", rate, done)
     return CaptioningResult(count, done, skipped)
 
 
+def _file_size(path: str) -> int | None:
+    try:
+        return Path(path).stat().st_size
+    except OSError:
+        return None
+
+
 def _choose_format(format: str | None, out: Path | None) -> str:
     suffix = out.suffix.lower() if out else ""
+    if format is None and suffix in (".txt", ".tsv"):
+        log.warning("%s will hold JSON Lines. --format chooses another format.", out)
     format = format or {".json": "coco", ".csv": "csv"}.get(suffix, "jsonl")
     if format not in FORMATS:
         raise InputError(f"--format is one of {', '.join(FORMATS)}, not {format!r}.")
@@ -193,8 +208,10 @@ def _batches(
         yield batch
 
 
-def _line(key: str, id: int | str | None, caption: Caption) -> Line:
+def _line(key: str, id: int | str | None, features: Features, caption: Caption) -> Line:
     line: Line = {"image": key, "caption": caption.text, "score": caption.score}
+    if (source := next(iter(features[0].values())).source).digest:
+        line["file_size"] = source.size
     if id is not None:
         line["image_id"] = id
     if caption.alternatives:

@@ -1,15 +1,16 @@
 """The JSON Lines file that a captioning job appends to as it goes, and resumes from."""
 
+import hashlib
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from extract.store.errors import InputError
-from extract.store.files import exclusive, json_bytes, write_json
+from extract.store.files import atomic_path, exclusive, json_bytes, write_json
 from extract.store.manifest import read_versioned
 
 FORMAT_VERSION = 1
@@ -36,6 +37,8 @@ class Journal:
         if out.is_dir():
             raise InputError(f"{out} is a folder. Give --out a file, or add --format txt.")
         out.parent.mkdir(parents=True, exist_ok=True)
+        if not os.access(out.parent, os.W_OK):
+            raise InputError(f"Cannot write {out}: its folder is read-only. Choose another --out.")
         busy = f"Another caption-images is writing {out}. Wait for it, or choose another --out."
         stack.enter_context(exclusive(hidden_beside(out, "lock"), busy))
 
@@ -46,7 +49,12 @@ class Journal:
         self._fresh = overwrite or not (exists or started)
         if not self._fresh:
             self._check(stored.get("settings"))
-        self.done = set() if self._fresh else {line["image"] for line in self.lines()}
+        self._rendered: list[str] = [] if self._fresh else stored.get("rendered", [])
+        if not self._fresh and path != out and exists and _digest(out) not in self._rendered:
+            raise self.refusal("was changed after it was written")
+        lines = () if self._fresh else self.lines()
+        self.done = {line["image"]: line.get("file_size") for line in lines}
+        """The keys that have a caption, each with its photo's size in bytes where known."""
 
     def lines(self) -> Iterator[Line]:
         """The complete lines. A last one that a kill cut short is not among them."""
@@ -75,11 +83,22 @@ class Journal:
             os.fsync(file.fileno())
             self._synced = time.monotonic()
 
-    def sync(self) -> None:
+    def finish(self, render: Callable[[Iterable[Line]], Iterable[bytes]]) -> None:
         os.fsync(self._open().fileno())
-
-    def mark_finished(self) -> None:
+        if self.path != self._out:
+            with atomic_path(self._out) as partial:
+                with partial.open("wb") as file:
+                    file.writelines(render(self.lines()))
+                # Noted before the rename, so that after a kill either file is known as ours.
+                self._rendered.append(_digest(partial))
+                self._write_notes(finished=False)
+            del self._rendered[:-1]
         self._write_notes(finished=True)
+
+    def refusal(self, reason: str) -> InputError:
+        return InputError(
+            f"{self._out} {reason}. Choose another --out, or replace it with --overwrite."
+        )
 
     def _open(self) -> BinaryIO:
         """Nothing is replaced until there is a caption to write."""
@@ -95,16 +114,16 @@ class Journal:
         return self._file
 
     def _write_notes(self, finished: bool) -> None:
-        notes = {"format_version": FORMAT_VERSION, "finished": finished, "settings": self._settings}
-        write_json(self._notes, notes)
+        notes = {"finished": finished, "settings": self._settings, "rendered": self._rendered}
+        write_json(self._notes, {"format_version": FORMAT_VERSION, **notes})
 
     def _check(self, stored: Mapping[str, Any] | None) -> None:
         if stored is None:
-            reason = "exists, and nothing shows that it was made with these settings"
-        elif changed := [k for k, value in stored.items() if self._settings.get(k, value) != value]:
-            reason = f"was made with other settings ({', '.join(changed)})"
-        else:
-            return
-        raise InputError(
-            f"{self._out} {reason}. Choose another --out, or replace it with --overwrite."
-        )
+            raise self.refusal("exists, and nothing shows that it was made with these settings")
+        if changed := [k for k, value in stored.items() if self._settings.get(k, value) != value]:
+            raise self.refusal(f"was made with other settings ({', '.join(changed)})")
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

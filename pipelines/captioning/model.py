@@ -64,8 +64,7 @@ class Model:
         """
         if isinstance(images, str | PathLike | Image.Image):
             return self.caption([images], **options)[0]
-        chosen = {name: options.pop(name) for name in vars(Choice()) if name in options}
-        choice = Choice(**chosen)  # type: ignore[arg-type]
+        choice = Choice.taken_from(options)
         config, photos, captions = self._writer.decoding(choice, **options), list(images), []
         for start in range(0, len(photos), BATCH_SIZE):
             features = self._features(photos[start : start + BATCH_SIZE], start)
@@ -76,15 +75,17 @@ class Model:
         extractor = self._source.extractor
         resizes, decoded = extractor.resizes(extractor.views), []
         for number, photo in enumerate(photos, start):
-            if isinstance(photo, Image.Image):
-                image, pixels = ImageFile(f"image {number}", ""), decode_image(photo, resizes)
-            else:
-                image = ImageFile(Path(photo).name, str(photo))
-                try:
-                    pixels = decode_file(image.path, resizes)
-                except UnreadableImage as error:
-                    raise InputError(f"Cannot caption {photo}: {error}.") from error
-            decoded.append((self._source.task(image), pixels))
+            if not isinstance(photo, str | PathLike | Image.Image):
+                raise TypeError("caption() takes paths or PIL images; see PIL.Image.fromarray")
+            name = f"image {number}" if isinstance(photo, Image.Image) else str(photo)
+            try:
+                if isinstance(photo, Image.Image):
+                    pixels = decode_image(photo, resizes)
+                else:
+                    pixels = decode_file(name, resizes)
+            except UnreadableImage as error:
+                raise InputError(f"Cannot caption {name}: {error}.") from error
+            decoded.append((self._source.task(ImageFile(Path(name).name, name)), pixels))
         features = []
         for result in extractor.run_decoded(decoded):
             if isinstance(result, Skipped):

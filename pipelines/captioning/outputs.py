@@ -8,8 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from extract.store.files import atomic_path, json_bytes, write_bytes
-from extract.store.keys import is_image_name
+from extract.store.files import json_bytes, write_bytes
+from extract.store.keys import is_image_name, show_keys
 from extract.store.skipped import Skipped
 from pipelines.captioning.journal import Journal, Line
 
@@ -74,24 +74,28 @@ class StandardOutput(Output):
 
 
 class FileOutput(Output):
-    def __init__(self, out: Path, format: str, journal: Journal) -> None:
-        self._out, self._render, self._journal = out, _RENDERERS[format], journal
+    def __init__(
+        self, format: str, journal: Journal, file_size: Callable[[str], int | None], whole: bool
+    ) -> None:
+        """`whole` says that the output is to hold nothing but the keys asked for: a split."""
+        self._render, self._journal = _RENDERERS[format], journal
+        self._file_size, self._whole = file_size, whole
 
     def pending(self, keys: Sequence[str]) -> tuple[Sequence[str], list[Skipped]]:
-        return [key for key in keys if key not in self._journal.done], []
+        done = self._journal.done
+        if others := [k for k in keys if done.get(k) and self._file_size(k) not in (None, done[k])]:
+            raise self._journal.refusal(f"has captions of other photos named {show_keys(others)}")
+        if self._whole and (others := sorted(done.keys() - keys)):
+            raise self._journal.refusal(f"has captions outside this split: {show_keys(others)}")
+        return [key for key in keys if key not in done], []
 
     def write(self, batches: Iterable[Sequence[Line]]) -> None:
         any_lines = bool(self._journal.done)
         for batch in batches:
             self._journal.append(batch)
             any_lines = True
-        if not any_lines:
-            return
-        self._journal.sync()
-        if self._journal.path != self._out:
-            with atomic_path(self._out) as partial, partial.open("wb") as file:
-                file.writelines(self._render(self._journal.lines()))
-        self._journal.mark_finished()
+        if any_lines:
+            self._journal.finish(self._render)
 
 
 class SidecarOutput(Output):

@@ -39,6 +39,12 @@ class StoreSource:
         if not self.keys:
             raise InputError(f"There are no images in {', '.join(map(str, paths))}.")
 
+    def file_size(self, key: str) -> int | None:
+        """Of the photo that the features were made from, unless they were imported."""
+        store, views = self._readers[0]
+        entry = store.table(views[0]).entry(key)
+        return entry.source.size if entry and entry.source.digest else None
+
     def read(self, keys: Iterable[str]) -> Generator[Item, None, None]:
         def load(key: str) -> Item:
             if key not in self._complete:

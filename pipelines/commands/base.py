@@ -29,9 +29,7 @@ def _failure(message: str, status: int) -> click.ClickException:
 
 def _terminate(number: int, frame: object) -> None:
     """Unwind as Ctrl-C does, so that open shards are sealed and outputs are flushed."""
-    message = "Stopped by SIGTERM. Finished work is saved; run the same command to go on."
-    click.echo(message, err=True)
-    raise SystemExit(EXIT_FAILED)
+    raise KeyboardInterrupt
 
 
 class Command(click.Command):
@@ -40,6 +38,7 @@ class Command(click.Command):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         kwargs["context_settings"] = {"help_option_names": ["-h", "--help"]}
         super().__init__(*args, **kwargs)
+        click.version_option(package_name="multiview-caption")(self)
 
     def invoke(self, ctx: click.Context) -> Any:
         console.set_up()
@@ -47,6 +46,9 @@ class Command(click.Command):
             signal.signal(signal.SIGTERM, _terminate)
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            message = "Stopped. Finished work is saved; run the same command again to go on."
+            raise _failure(message, EXIT_FAILED) from None
         except InputError as error:
             raise _failure(str(error), EXIT_UNUSABLE) from error
         except JobError as error:

@@ -54,7 +54,7 @@ def main(
         results,
         captions,
         split=split,
-        metrics=None if metrics is None else metrics.replace(",", " ").split(),
+        metrics=metrics,
         image_column=image_column,
         caption_column=caption_column,
     )

@@ -1,5 +1,6 @@
 """`caption-images`."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -42,7 +43,7 @@ from pipelines.commands.base import Command, finish
 @click.option("--seed", type=int, default=0, show_default=True, help="Of --sample.")
 @options.photos
 @options.device
-def main(**arguments: Any) -> None:
+def main(images: tuple[Path, ...], **arguments: Any) -> None:
     """Caption IMAGES: files, folders or list files, by default ./images.
 
     With --out, running the command again continues it. Decoding flags that are left out have
@@ -50,4 +51,4 @@ def main(**arguments: Any) -> None:
     """
     from pipelines.captioning.job import caption_images
 
-    finish(caption_images(**arguments).skipped)
+    finish(caption_images(images or None, **arguments).skipped)

@@ -21,7 +21,7 @@ from pipelines.commands.base import Command, finish
 @click.option("--split", metavar="NAME", help="The split to score.  [default: test, else val]")
 @options.beam
 @click.option("--metrics", metavar="A,B", callback=options.comma_separated, help="[default: all]")
-@click.option("--overwrite", is_flag=True, help="Train and caption again. Features are kept.")
+@click.option("--overwrite", is_flag=True, help="Train again. Features are kept.")
 @options.device
 def main(images: tuple[Path, ...], captions: tuple[Path, ...], out: Path, **flags: Any) -> None:
     """Extract IMAGES, train, caption and score the test split, and report, all in one folder.

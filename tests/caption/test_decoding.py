@@ -14,7 +14,6 @@ from extract.store.errors import JobError
 from tests.caption.models.captioners import KINDS, Case
 
 CPU = torch.device("cpu")
-SEEDS = {"single": 1, "amv": 0, "umv": 0}  # whose captions differ in length
 
 
 def search(case, images, config, count=1):
@@ -56,9 +55,13 @@ def test_a_wide_beam_equals_exhaustive_search(kind, rules):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_batch_mates_change_no_caption(kind):
-    case, config = Case(kind, seed=SEEDS[kind]), DecodingConfig(beam=3, max_length=8)
+    case, config = Case(kind), DecodingConfig(beam=3, max_length=8)
     images = [case.image() for _ in range(12)]
-    together = [found[0] for found in search(case, images, config)]
+    for bias in range(-20, 20):  # until some captions end early, and so leave the batch
+        case.network.output.bias[BOUNDARY] = bias / 2
+        together = [found[0] for found in search(case, images, config)]
+        if len({len(h.words) for h in together}) > 1:
+            break
     alone = [search(case, [image], config)[0][0] for image in images]
     assert len({len(h.words) for h in together}) > 1
     assert [h.words for h in together] == [h.words for h in alone]

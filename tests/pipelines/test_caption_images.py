@@ -208,3 +208,34 @@ def test_a_broken_model_is_an_error(folder, name, change, message):
     path = Path("run", name)
     path.write_bytes(change(path.read_bytes()))
     assert message in run("caption-images", status=2).stderr
+
+
+def test_edits_to_a_csv_output_are_not_overwritten(folder):
+    run("caption-images", "images/scene-000.png", "--out", "out.csv")
+    run("caption-images", "--out", "out.csv")
+    edited = Path("out.csv").read_text().replace(",a ", ",my ")
+    assert edited.count(",my ") == 5
+    Path("out.csv").write_text(edited)
+    assert "was changed" in run("caption-images", "--out", "out.csv", status=2).stderr
+    assert Path("out.csv").read_text() == edited
+
+
+def test_resuming_notices_other_photos_boxes_and_splits(folder):
+    def refusal(*flags):
+        return run("caption-images", *flags, status=2).stderr
+
+    run("caption-images", "--out", "photos.jsonl")
+    Image.new("RGB", (9, 9)).save("images/scene-001.png")
+    assert "other photos named 'scene-001.png'" in refusal("--out", "photos.jsonl")
+
+    flags = ["images/scene-000.png", "--boxes", "boxes.json", "--out", "boxes.jsonl"]
+    Path("boxes.json").write_text('{"scene-000.png": [[0, 0, 9, 9]]}')
+    run("caption-images", *flags)
+    Path("boxes.json").write_text('{"scene-000.png": [[0, 0, 90, 90]]}')
+    assert "(boxes)" in refusal(*flags)
+
+    flags = ["--captions", "refs.csv", "--split", "test", "--out", "split.jsonl"]
+    Path("refs.csv").write_text("image,caption,split\nscene-000.png,a shape,test\n")
+    run("caption-images", *flags)
+    Path("refs.csv").write_text("image,caption,split\nscene-002.png,a shape,test\n")
+    assert "outside this split" in refusal(*flags)

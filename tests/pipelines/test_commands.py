@@ -1,5 +1,6 @@
 import json
 import pkgutil
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -33,6 +34,7 @@ def test_the_pipeline_runs_every_step_once(tmp_path, trained, offline_views):
     flags = [trained / "images", "--captions", trained / "captions.csv", "--out", out]
     flags += [*offline_views("r18"), "--metrics", "BLEU-1,CIDEr"]
     assert "no setting" in run("caption-pipeline", *flags, *sets(epoch=3), status=2).stderr
+    assert "no split" in run("caption-pipeline", *flags, "--split", "tset", status=2).stderr
     assert not out.exists()
 
     def stamps():
@@ -45,3 +47,11 @@ def test_the_pipeline_runs_every_step_once(tmp_path, trained, offline_views):
     before = stamps()
     assert json.loads(run("caption-pipeline", *flags, *sets(epochs=5)).stdout) == scores
     assert stamps() == before
+
+    (out / "run/state.safetensors").unlink()
+    model, scored = out / "run/model.safetensors", lines(out / "results.jsonl")[0]["image"]
+    edited = re.sub(f"{scored},.*", f"{scored},other words", flags[2].read_text())
+    flags[2] = tmp_path / "edited.csv"
+    flags[2].write_text(edited)
+    rescored = json.loads(run("caption-pipeline", *flags, *sets(epochs=5), "--beam", "2").stdout)
+    assert rescored["BLEU-1"] < scores["BLEU-1"] and stamps()[model] == before[model]
