@@ -1,4 +1,4 @@
-"""Peak private memory of one epoch of `caption-train`, on a 200 MB store and on a 2 GB one.
+"""Peak private memory of a cross-entropy epoch of `caption-train`, on stores of 200 MB and 2 GB.
 
 Private memory is the process's unique set size, read ten times a second. Linux only.
 """
@@ -39,6 +39,7 @@ def write_data(folder: Path, megabytes: int) -> None:
 def peak_private_megabytes(folder: Path, preset: str) -> float:
     program = "from pipelines.commands.caption_train import main; main()"
     command = [sys.executable, "-c", program, "--config", preset, "--set", "epochs=1"]
+    command += ["--set", "self_critical_epochs=0"]
     process, peak = subprocess.Popen(command, cwd=folder), 0
     while process.poll() is None:
         try:

@@ -4,7 +4,7 @@ Shapes: B images, K samples per image, P steps of all captions, V tokens.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -18,7 +18,7 @@ from caption.decoding.beam import beam_search
 from caption.decoding.rules import DecodingConfig, Hypothesis
 from caption.decoding.sampling import sample
 from caption.metrics.cider import CiderD
-from caption.models.interface import Captioner
+from caption.models.interface import Captioner, Decoder
 from caption.training.corpus import NumberedCorpus
 from caption.training.loading import Batch
 from caption.vocabulary import BOUNDARY, UNKNOWN
@@ -35,6 +35,9 @@ class SelfCriticalConfig:
     self_critical_rate: float = 1e-5
     samples: int = 5
     """Captions sampled per image."""
+    sampler: Literal["random", "beam"] = "random"
+    """Draw them from the model, or take beam search's best (Cornia et al., 2020). A model that
+    was trained with label smoothing draws many stray words, and needs `beam`."""
     baseline: Literal["greedy", "mean"] = "greedy"
     """A sample is rewarded for beating the greedy caption, or the mean of the other samples."""
 
@@ -83,6 +86,7 @@ class SelfCritical:
     ) -> None:
         self.config, self.reward = config, Reward(corpus)
         self.decoding = DecodingConfig(beam=1, max_length=decoding.max_length)
+        self.beam = replace(decoding, beam=config.samples)
 
     def __call__(self, network: Captioner, batch: Batch) -> Measures:
         # Dropout is off, so that the captions are scored by the policy that sampled them. Only
@@ -94,8 +98,7 @@ class SelfCritical:
         encoded, device = network.encode(batch.views), batch.captions.targets.device
         images, count, steps = len(batch.images), self.config.samples, self.decoding.max_length + 1
         with torch.no_grad():
-            draws = torch.rand(images, count, steps, device=device)
-            samples = sample(network.start(encoded, count, steps), draws, self.decoding)
+            samples = self._samples(network.start(encoded, count, steps), images, device)
             rewards = self.reward(batch.images, samples)
             if self.config.baseline == "mean":
                 baselines = (rewards.sum(axis=1, keepdims=True) - rewards) / (count - 1)
@@ -115,3 +118,13 @@ class SelfCritical:
         loss = (surprise * advantages.flatten()[captions.caption_of]).mean()
         reward = torch.tensor(rewards.mean(), dtype=torch.float32, device=device)
         return {"loss": sum(scored.losses.values(), loss), "reward": reward, **scored.losses}
+
+    def _samples(
+        self, decoder: Decoder, images: int, device: torch.device
+    ) -> list[list[Hypothesis]]:
+        count = self.config.samples
+        if self.config.sampler == "random":
+            draws = torch.rand(images, count, self.decoding.max_length + 1, device=device)
+            return sample(decoder, draws, self.decoding)
+        found = beam_search(decoder, images, self.beam, device, count)
+        return [(captions * count)[:count] for captions in found]  # a beam may find fewer

@@ -102,6 +102,7 @@ def test_a_killed_run_resumes_mid_epoch_to_the_same_weights(truth, stop):
 
 def test_a_crash_after_any_write_of_either_phase_changes_nothing(truth, monkeypatch):
     flags = sets(epochs=2, self_critical_epochs=2, self_critical_rate=1e-3, batch_size=20, **RANDOM)
+    flags += sets(sampler="random", word_width="none", word_dropout=0.1)
     run("caption-train", "--out", "unbroken", *flags)
     write, written = run_folder.write_tensors, set()
 
@@ -179,14 +180,18 @@ def test_the_paper_preset_downloads_glove_and_tunes_it_only_in_the_second_phase(
         assert not table[1].any()
 
 
-@pytest.mark.parametrize("baseline", ["greedy", "mean"])
-def test_self_critical_training_from_a_saved_model_raises_the_reward(truth, baseline):
+@pytest.mark.parametrize(
+    ("sampler", "baseline"), [("random", "greedy"), ("random", "mean"), ("beam", "mean")]
+)
+def test_self_critical_training_from_a_saved_model_raises_the_reward(truth, sampler, baseline):
     run("caption-train", *sets(epochs=3))
     settings = sets(epochs=0, self_critical_epochs=8, self_critical_rate=1e-3, baseline=baseline)
-    run("caption-train", "--init", "run", "--out", "second", *settings)
+    run("caption-train", "--init", "run", "--out", "second", *settings, *sets(sampler=sampler))
     initial, first, *_, last = lines(Path("second/metrics.jsonl"))
     assert initial["CIDEr"] == max(line["CIDEr"] for line in lines(Path("run/metrics.jsonl")))
-    assert last["reward"] > first["reward"] + 1
+    if sampler == "random":
+        assert last["reward"] > first["reward"] + 1
+    assert last["CIDEr"] > initial["CIDEr"]
 
 
 def test_fine_tuning_grows_the_vocabulary(truth, tmp_path, monkeypatch):
