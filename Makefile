@@ -2,7 +2,7 @@
 VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
 PYTHON ?= python3
-CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+CONDA_TOOL ?= $(firstword $(foreach t,micromamba mamba conda,$(shell command -v $(t) 2>/dev/null)))
 
 .PHONY: env demo test lint
 
@@ -10,8 +10,10 @@ env: .venv/.installed
 
 .venv/.created: environment.yml
 	rm -rf "$(VENV)"
-ifneq ($(CONDA),)
-	"$(CONDA)" env create --yes --quiet --prefix "$(VENV)" --file environment.yml
+ifneq ($(CONDA_TOOL),)
+	@echo "Building the full install in .venv/. This takes a few minutes, once."
+	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+		"$(CONDA_TOOL)" env create --quiet --prefix "$(VENV)" --file environment.yml
 else
 	@echo "No micromamba, mamba or conda was found, so this is the pip install. It leaves out"
 	@echo "the detectron2 views, detector-train, and the Java that METEOR needs."

@@ -14,7 +14,8 @@ class LstmOrder(nn.Module):
         self.lstm = nn.LSTM(word_width, width, batch_first=True)
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return self.lstm(vectors)[0]
+        with torch.autocast("cpu", enabled=False):  # few CPUs have a low-precision LSTM
+            return self.lstm(vectors)[0]
 
     def step(self, vectors: Tensor, position: int, state: Tensor | None) -> tuple[Tensor, Tensor]:
         """`forward` for one step, written out since `nn.LSTM` repacks its weights on each call."""

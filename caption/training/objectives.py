@@ -107,6 +107,7 @@ class SelfCritical:
                     network.start(encoded, 1, steps), images, self.decoding, device
                 )
                 baselines = self.reward(batch.images, greedy)
+        torch.clear_autocast_cache()  # weights that were cast without gradients would get none
         advantages = torch.tensor(rewards - baselines, dtype=torch.float32, device=device)
 
         captions = to_device(CaptionBatch.of([[tokens(s) for s in row] for row in samples]), device)

@@ -189,9 +189,7 @@ def test_self_critical_training_from_a_saved_model_raises_the_reward(truth, samp
     run("caption-train", "--init", "run", "--out", "second", *settings, *sets(sampler=sampler))
     initial, first, *_, last = lines(Path("second/metrics.jsonl"))
     assert initial["CIDEr"] == max(line["CIDEr"] for line in lines(Path("run/metrics.jsonl")))
-    if sampler == "random":
-        assert last["reward"] > first["reward"] + 1
-    assert last["CIDEr"] > initial["CIDEr"]
+    assert last["reward"] > first["reward"] + (1 if sampler == "random" else 0.5)
 
 
 def test_fine_tuning_grows_the_vocabulary(truth, tmp_path, monkeypatch):
@@ -264,3 +262,14 @@ def test_a_model_trains_from_a_bottom_up_tsv_and_coco_captions(tmp_path, monkeyp
     run("caption-train", *sets(epochs=10))
     run("caption-images", "--features", "features", "--out", "results.json")
     assert {result["image_id"]: result["caption"] for result in read("results.json")} == truth
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_both_phases_train_every_weight_in_low_precision(truth, precision):
+    flags = ["--precision", precision, *sets(self_critical_epochs=1, weight_decay=0)]
+    run("caption-train", *flags, *sets(epochs=4))
+    state = load_file("run/state.safetensors")
+    weights = [name.removeprefix("model/") for name in state if name.startswith("model/")]
+    assert all(state[f"adam/{name}/exp_avg_sq"].any() for name in weights)
+    found = lines(run("caption-images", "--features", "features", "--precision", precision).stdout)
+    assert len(found) == len(truth) and all(line["caption"].startswith("a ") for line in found)

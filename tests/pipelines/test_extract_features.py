@@ -212,3 +212,15 @@ def test_a_detector_is_the_default_primary_and_others_give_what_they_give_alone(
     for key in boxes:
         together, alone = (s.read(key, "r18").regions for s in (store, FeatureStore("alone")))
         np.testing.assert_allclose(together.features, alone.features, rtol=2e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_lower_precision_gives_nearly_the_same_features(extract, precision):
+    extract("images/scene-000.png")
+    extract("images/scene-000.png", "--precision", precision, "--out", "low")
+    for view in ("r18", SECOND):
+        full, low = (
+            FeatureStore(store).read("scene-000.png", view).regions.features.astype(float)
+            for store in ("features", "low")
+        )
+        assert 0 < np.linalg.norm(full - low) < 0.05 * np.linalg.norm(full)
