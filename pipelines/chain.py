@@ -84,7 +84,13 @@ def run_pipeline(
 
     log.info("Step 3: captioning the %s split.", split)
     photo_hashes = store.table(store.views[0]).column("digest", keys).tobytes()
-    basis = [content_hash((run / WEIGHTS_NAME).read_bytes()), keys, photo_hashes, split, beam]
+    basis: list[object] = [
+        content_hash((run / WEIGHTS_NAME).read_bytes()),
+        keys,
+        photo_hashes,
+        split,
+        beam,
+    ]
     if not steps.is_current(results, basis):
         caption_images(out=results, overwrite=overwrite or steps.knows(results), **shared)
         steps.record(results, basis)
