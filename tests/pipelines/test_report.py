@@ -173,6 +173,5 @@ def test_the_pipeline_ends_with_a_report_and_keeps_it_up_to_date(trained, offlin
     written = out.stat().st_mtime_ns
     run(*command)
     assert out.stat().st_mtime_ns == written
-    os.utime(captions)
-    run(*command)
+    run(*command, "--beam", "1")
     assert out.stat().st_mtime_ns > written
