@@ -148,7 +148,7 @@ class CaffeRPN(nn.Module):
     ) -> torch.Tensor:
         hidden = self.rpn_head.conv(feature_map).relu_()
         # The publishers rank by the softmax, which can saturate in float32 and so differs from
-        # ranking by logits. Ties stay in the anchors' order, whatever the machine's sort would do.
+        # ranking by logits.
         logits = self.rpn_head.objectness_logits(hidden).float().contiguous()
         scores = per_anchor(logits.unflatten(1, (2, -1)).softmax(dim=1)[:, 1])
         anchors = inclusive_to_exclusive(self.anchor_generator([feature_map])[0].tensor)
@@ -158,9 +158,11 @@ class CaffeRPN(nn.Module):
         spans = boxes[:, 2:] - boxes[:, :2]
         large = ((spans > 0) & (spans + 1 > MIN_PROPOSAL_SIDE * scale[:2])).all(dim=1)
         boxes, scores = boxes[large], scores[large]
-        best = scores.argsort(descending=True, stable=True)[:PRE_NMS_COUNT]
-        kept = nms(inclusive_to_exclusive(boxes[best]), scores[best], PROPOSAL_NMS_THRESHOLD)
-        return boxes[best[kept[:PROPOSAL_COUNT]]]
+        # Their RPN and their NMS each sort unstably. Doing both breaks ties as they do.
+        scores, best = (part[:PRE_NMS_COUNT] for part in scores.sort(descending=True))
+        boxes, order = boxes[best], scores.sort(descending=True).indices
+        kept = nms(inclusive_to_exclusive(boxes[order]), scores[order], PROPOSAL_NMS_THRESHOLD)
+        return boxes[order[kept].sort().values[:PROPOSAL_COUNT]]
 
 
 class PreActivationBlock(nn.Module):

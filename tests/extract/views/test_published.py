@@ -10,6 +10,7 @@ import pytest
 import torch
 from PIL import Image
 from torch import nn
+from torchvision.ops import box_iou
 
 from extract.store.errors import InputError, JobError
 from extract.views.base import BoxRule, Picture, ViewRequest
@@ -95,13 +96,16 @@ def test_a_proposal_on_half_a_cell_is_pooled_as_it_was_proposed(small, monkeypat
     assert short > 0
 
 
-def test_saturated_proposals_tie_in_the_order_of_their_anchors(small):
+def test_tied_proposals_are_repeatable_and_still_suppressed(small):
     small.tensors["proposal_generator.rpn_head.objectness_logits.bias"][12:] += 100
     small.tensors["proposal_generator.rpn_head.anchor_deltas.weight"].zero_()
     small.tensors["proposal_generator.rpn_head.anchor_deltas.bias"].zero_()
     view = small.view()
     seen = picture(view, 160, 160)
-    assert view._propose(seen, view._feature_map(seen))[0].tolist() == [0, 0, 54, 32]
+    first, second = (view._propose(seen, view._feature_map(seen)) for _ in range(2))
+    assert len(first) > 10 and torch.equal(first, second)
+    inclusive = first + torch.tensor([0, 0, 1, 1])
+    assert box_iou(inclusive, inclusive).triu(1).max() <= 0.7 + 1e-6
 
 
 @every_view
