@@ -1,13 +1,13 @@
 """Deciding what a store still lacks: which views of which images to compute."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from extract.boxes import NO_BOXES
 from extract.images.decode import UnreadableImage, read_file
 from extract.images.listing import ImageFile
+from extract.images.location import size_and_time
 from extract.recipes import takes_given_boxes
 from extract.store.index import Entry
 from extract.store.record import Source, boxes_hash
@@ -91,13 +91,12 @@ class _Comparison:
         self._digest: str | None = None
 
     def __call__(self, source: Source) -> bool:
+        if (now := size_and_time(self._path)) is None or now[0] != source.size:
+            return False
+        if now[1] == source.mtime_ns:
+            return True
         try:
-            status = Path(self._path).stat()
-            if status.st_size != source.size:
-                return False
-            if status.st_mtime_ns == source.mtime_ns:
-                return True
             self._digest = self._digest or read_file(self._path)[1].digest
-        except (OSError, UnreadableImage):
+        except UnreadableImage:
             return False
         return self._digest == source.digest

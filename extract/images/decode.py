@@ -15,8 +15,10 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from extract.images.listing import RAW_SUFFIXES
+from extract.images.location import parse_location
 from extract.resize import Resize
 from extract.store.record import Source, content_hash
+from extract.store.tars import UnreadableMember
 
 MAX_PIXELS = 300_000_000
 MAX_FILE_BYTES = 2 << 30
@@ -84,7 +86,9 @@ def decode_image(image: Image.Image, resizes: Sequence[Resize]) -> Decoded:
     return Decoded(Source(), image.height, image.width, pixels)
 
 
-def read_file(path: str | Path) -> tuple[bytes, Source]:
+def read_file(location: str | Path) -> tuple[bytes, Source]:
+    """The bytes of a file, or of a tar's member, whose time is that of the tar."""
+    path, suffix, member = parse_location(str(location))
     try:
         # Without O_NONBLOCK, a named pipe called x.jpg would hang the job.
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -92,18 +96,20 @@ def read_file(path: str | Path) -> tuple[bytes, Source]:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
                 raise UnreadableImage("it is not a regular file")
-            if status.st_size > MAX_FILE_BYTES:
+            if (status.st_size if member is None else member.size) > MAX_FILE_BYTES:
                 raise UnreadableImage(f"the file is above the limit of {MAX_FILE_BYTES >> 30} GiB")
             with os.fdopen(descriptor, "rb", closefd=False) as file:
-                content = file.read()
+                content = file.read() if member is None else member.read(descriptor)
         finally:
             os.close(descriptor)
     except OSError as error:
         raise UnreadableImage(f"it cannot be read: {error.strerror}") from error
+    except UnreadableMember as error:
+        raise UnreadableImage(str(error)) from error
     if not content:
         raise UnreadableImage("the file is empty")
     # Pillow would take many of these for TIFFs, and decode only their thumbnails.
-    if Path(path).suffix.lower() in RAW_SUFFIXES:
+    if suffix.lower() in RAW_SUFFIXES:
         raise UnreadableImage("camera raw files are not supported; export it as JPEG or TIFF")
     return content, Source(len(content), status.st_mtime_ns, content_hash(content))
 

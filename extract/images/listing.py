@@ -1,4 +1,4 @@
-"""From the IMAGES arguments (files, folders, list files) to keyed image files."""
+"""From the IMAGES arguments (files, folders, tars, list files) to keyed image files."""
 
 import errno
 import logging
@@ -8,8 +8,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from extract.images.location import member_location, parse_location, size_and_time
 from extract.store.errors import InputError
 from extract.store.keys import show_keys
+from extract.store.tars import (
+    COMPRESSED,
+    Member,
+    UnreadableMember,
+    is_tar,
+    is_tar_name,
+    read_contents,
+)
 from extract.store.text import read_text
 
 log = logging.getLogger(__name__)
@@ -36,7 +45,21 @@ _SIGNATURE = re.compile(
 class ImageFile(NamedTuple):
     key: str
     path: str
-    """A string, since a million `Path` objects are slow and large."""
+    """What `decode_file` takes: a file's path, or the location of a tar's member. A string, since
+    a million `Path` objects are slow and large."""
+
+    @property
+    def in_archive(self) -> bool:
+        return "\0" in self.path
+
+    def size(self) -> int | None:
+        """Its bytes now, or None if it is not there."""
+        return found[0] if (found := size_and_time(self.path)) else None
+
+    def absolute(self) -> "ImageFile":
+        """The same image, for a process with another working folder."""
+        file, mark, member = self.path.partition("\0")
+        return ImageFile(self.key, f"{Path(file).absolute()}{mark}{member}")
 
 
 def list_images(sources: Sequence[Path]) -> list[ImageFile]:
@@ -47,10 +70,13 @@ def list_images(sources: Sequence[Path]) -> list[ImageFile]:
     for source in sources:
         for image in _images_in(source):
             first = found.setdefault(image.key, image)
-            if first is not image and Path(first.path).resolve() != Path(image.path).resolve():
+            if first is image:
+                continue
+            one, other = (Path(parse_location(it.path)[0]) for it in (first, image))
+            if os.path.realpath(one) != os.path.realpath(other):
                 raise InputError(
-                    f"{first.path} and {image.path} would both have the key {image.key!r}. Give "
-                    "a folder that holds both, or a list file, so that their keys differ."
+                    f"{one} and {other} would both have the key {image.key!r}. Give a folder "
+                    "that holds both, or a list file, so that their keys differ."
                 )
     if not found:
         others = [entry.name for source in sources if source.is_dir() for entry in source.iterdir()]
@@ -63,7 +89,9 @@ def _images_in(source: Path) -> Iterator[ImageFile]:
     if source.is_dir():
         yield from _walk(str(source), "", frozenset())
     elif not source.exists():
-        raise InputError(f"{source} does not exist. Give image files, folders or a list file.")
+        raise InputError(f"{source} does not exist. Give images, folders, tars or a list file.")
+    elif is_tar(source):
+        yield from _members(str(source), source.name, named=True)
     elif source.is_file() and _is_image(source.name, str(source)):
         yield ImageFile(source.name, str(source))
     else:
@@ -90,7 +118,11 @@ def _walk(folder: str, prefix: str, parents: frozenset[Path]) -> Iterator[ImageF
                 continue
             is_folder = False
         if not is_folder:
-            if not entry.name.startswith("._") and _is_image(entry.name, entry.path):
+            if entry.name.startswith("._"):
+                continue
+            if is_tar_name(entry.name):
+                yield from _members(entry.path, prefix + entry.name)
+            elif _is_image(entry.name, entry.path):
                 yield ImageFile(prefix + entry.name, entry.path)
         elif entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
             log.info("Not looking in the hidden folder %s; name it to include it.", entry.path)
@@ -98,7 +130,19 @@ def _walk(folder: str, prefix: str, parents: frozenset[Path]) -> Iterator[ImageF
             yield from _walk(entry.path, f"{prefix}{entry.name}/", parents)
 
 
-def _is_image(name: str, path: str) -> bool:
+def _members(tar: str, key: str, *, named: bool = False) -> Iterator[ImageFile]:
+    """A tar is keyed like a folder. What it has lost is listed under the tar's own key."""
+    contents = read_contents(tar)
+    if named and contents.problem == COMPRESSED:
+        raise InputError(f"{tar}: {COMPRESSED}.")
+    for name, member in contents.members.items():
+        if _is_image(name, tar, member):
+            yield ImageFile(f"{key}/{name}", member_location(tar, name, member))
+    if contents.problem:
+        yield ImageFile(key, member_location(tar, "", Member(problem=contents.problem)))
+
+
+def _is_image(name: str, path: str, member: Member | None = None) -> bool:
     suffix = name[name.rfind(".") :].lower()
     if suffix in IMAGE_SUFFIXES:
         return True
@@ -106,9 +150,10 @@ def _is_image(name: str, path: str) -> bool:
         return False
     try:
         with Path(path).open("rb") as file:
-            return _SIGNATURE.match(file.read(16)) is not None
-    except OSError:
+            head = file.read(16) if member is None else member.read(file.fileno(), 16)
+    except (OSError, UnreadableMember):
         return False
+    return _SIGNATURE.match(head) is not None
 
 
 def _listed(listing: Path) -> Iterator[ImageFile]:
@@ -117,6 +162,8 @@ def _listed(listing: Path) -> Iterator[ImageFile]:
     for line in read_text(listing).split("\n"):
         if not (key := line.strip().strip('"')):
             continue
+        if "\0" in key:
+            raise InputError(f"{listing} is not a text file: the line {key[:60]!r} holds NUL.")
         names = dict.fromkeys([key, key.replace("\\", "/")])
         places = [str(base / name) for base in (listing.parent, Path()) for name in names]
         path = next(filter(os.path.lexists, places), None)
@@ -124,7 +171,10 @@ def _listed(listing: Path) -> Iterator[ImageFile]:
             continue
         any_exists = any_exists or path is not None
         keys.append(key)
-        yield ImageFile(key, path or places[0])
+        if is_tar_name(key):
+            yield from _members(path or places[0], key)
+        else:
+            yield ImageFile(key, path or places[0])
     if keys and not any_exists:
         raise InputError(
             f"{listing} is not an image, and as a list it names no file that exists, beside it or "

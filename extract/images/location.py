@@ -1,0 +1,34 @@
+"""Where an image's bytes are: a file's path, or a member of a tar, both as one string.
+
+A string is small, and travels to any worker. A member's fields are joined by NUL, which no path
+holds, with the tar's path first.
+"""
+
+from pathlib import Path
+
+from extract.store.tars import Member
+
+
+def member_location(tar: str, name: str, member: Member) -> str:
+    return "\0".join([tar, Path(name).suffix, *map(str, member)])
+
+
+def parse_location(location: str) -> tuple[str, str, Member | None]:
+    """The file to open, the image's suffix, and the member if that file is a tar."""
+    if "\0" not in location:
+        return location, Path(location).suffix, None
+    tar, suffix, offset, size, header_crc, problem = location.split("\0", 5)
+    return tar, suffix, Member(int(offset), int(size), int(header_crc), problem)
+
+
+def size_and_time(location: str) -> tuple[int, int] | None:
+    """The image's bytes and its file's time in nanoseconds, or None if it is not there."""
+    path, _, member = parse_location(location)
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return None
+    if member is None:
+        return status.st_size, status.st_mtime_ns
+    is_whole = not member.problem and member.offset + member.size <= status.st_size
+    return (member.size, status.st_mtime_ns) if is_whole else None
