@@ -15,6 +15,7 @@ from caption.decoding.ensemble import EnsembleDecoder
 from caption.decoding.rules import DecodingConfig, Hypothesis
 from caption.decoding.sampling import sample
 from caption.models.interface import Decoder
+from caption.precision import autocast
 from caption.saved_model import SavedModel
 from extract.store.errors import InputError
 from extract.store.record import Record
@@ -94,7 +95,7 @@ class CaptionWriter:
         self, images: Sequence[Features], config: DecodingConfig, choice: Choice
     ) -> list[list[Hypothesis]]:
         steps = config.max_length + 1
-        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+        with autocast(self.device, self.dtype):
             decoder = self._start(images, choice.n_best if choice.sample else config.beam, steps)
             if not choice.sample:
                 return beam_search(decoder, len(images), config, self.device, choice.n_best)

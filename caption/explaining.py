@@ -10,6 +10,7 @@ from caption.batches import CaptionBatch, to_device
 from caption.captioning import CaptionWriter, Choice
 from caption.decoding.rules import DecodingConfig
 from caption.models.interface import Maps
+from caption.precision import autocast
 from caption.vocabulary import BOUNDARY
 from extract.store.record import Record
 
@@ -36,7 +37,7 @@ def explain(
     views = to_device(model.spec.inputs.batch([records]), writer.device)
     caption = to_device(CaptionBatch.of([[best.words + [BOUNDARY] * best.finished]]), writer.device)
     found: Maps = {}
-    with torch.autocast(writer.device.type, writer.dtype, enabled=writer.dtype != torch.float32):
+    with autocast(writer.device, writer.dtype):
         model.network.score(model.network.encode(views, found), caption, found)
     maps: dict[str, dict[int, np.ndarray]] = {}
     for (kind, block), weights in found.items():

@@ -57,6 +57,13 @@ class ModelInputs:
     def names(self) -> list[str]:
         return [view.name for view in self.views]
 
+    @property
+    def aligned(self) -> bool:
+        """Whether all views have the same boxes: pooled in AMV, or the cells of equal grids."""
+        first, *others = (view.recipe.get("regions", {}) for view in self.views)
+        equal_grids = first.get("rule") == "grid" and all(rule == first for rule in others)
+        return self.box_source is not None or equal_grids
+
     def source_of(self, view: ViewInfo) -> ViewInfo:
         """The view that chose `view`'s regions."""
         return self.box_source or view
@@ -105,7 +112,7 @@ class ModelInputs:
         for number, view in enumerate(self.views):
             parts = [self.regions(view, records[view.name]) for records in images]
             if region_dropout:
-                generator = np.random.default_rng([*seed, 0 if self.box_source else number])
+                generator = np.random.default_rng([*seed, 0 if self.aligned else number])
                 kept = [
                     self._survivors(len(boxes), region_dropout, generator) for _, boxes in parts
                 ]

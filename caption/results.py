@@ -11,11 +11,12 @@ from typing import Any
 
 from caption.data.columns import Columns
 from caption.data.json_files import looks_like_json
-from caption.data.source import NotCaptionsError
+from caption.data.source import MAX_CAPTION_CHARACTERS, NotCaptionsError
 from caption.data.tables import read_table
 from extract.store.errors import InputError
 from extract.store.keys import is_image_name, show_keys
 from extract.store.text import parse_json, read_text
+from extract.store.walking import walk_files
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,11 @@ def read_results(path: Path) -> dict[str | int, str]:
             raise InputError(
                 f"{where} has a second caption for {image!r}, but results have one per image. "
                 "Remove one; or, if these are the references, give them with --captions."
+            )
+        if len(caption) > MAX_CAPTION_CHARACTERS:
+            raise InputError(
+                f"{where} has a caption of {len(caption):,} characters for {image!r}, above the "
+                f"limit of {MAX_CAPTION_CHARACTERS:,}."
             )
         results[image] = caption
     if not results:
@@ -89,20 +95,25 @@ def _read_table(path: Path, text: str) -> Iterator[_Result]:
     except NotCaptionsError as error:  # whose advice is about references
         first = text.strip().partition("\n")[0]
         raise InputError(f"{path} holds no results: it starts {first!r:.80}. {_FORMATS}") from error
+    if any(is_image_name(entry.name) for entry in entries):
+        notes = {it.name for it in entries if not (is_image_name(it.name) or any(it.captions))}
+        if notes:  # such as a spreadsheet's row of totals
+            log.warning("%s: rows with no image or caption, left out: %s", path, show_keys(notes))
+            entries = [entry for entry in entries if entry.name not in notes]
     for entry in entries:
         if len(entry.captions) != 1:
             raise InputError(
                 f"{path} has {len(entry.captions)} captions for {entry.name!r}, but results have "
                 f"one per image. {_FORMATS}"
             )
-        image, caption = (_FORMULA_GUARD.sub("", cell) for cell in (entry.name, entry.captions[0]))
+        cells = entry.name, entry.captions[0].strip()
+        image, caption = (_FORMULA_GUARD.sub("", cell) for cell in cells)
         yield image, caption, str(path)
 
 
 def _read_sidecars(folder: Path) -> Iterator[_Result]:
     """`x.txt` is the result for the `x.jpg` beside it, or for `x` if the images are elsewhere."""
-    places = (path.relative_to(folder) for path in folder.rglob("*") if not path.is_dir())
-    files = sorted(p.as_posix() for p in places if not any(part[0] == "." for part in p.parts))
+    files = sorted(file for file in walk_files(folder) if file.rpartition("/")[2][0] != ".")
     texts = {file[:-4]: file for file in files if file.lower().endswith(".txt")}
     sidecars = {
         image: file

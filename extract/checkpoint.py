@@ -109,33 +109,66 @@ def _parse(path: Path, file: BinaryIO) -> Any:
     with warnings.catch_warnings(action="ignore"):
         if not head.startswith(_ZIP_MAGIC) and _LEGACY_MAGIC not in head[:32]:
             return _ArrayUnpickler(file, encoding="latin1").load()
-        allowed: list[Any] = [(value, name) for name, value in _numpy_globals().items()]
-        allowed += {type(np.dtype(code)) for code in "?bhilqBHILQefdU"}
-        with torch.serialization.safe_globals(allowed):
+        with torch.serialization.safe_globals([(it, name) for name, it in _NUMPY.items()]):
             return torch.load(file, map_location="cpu", weights_only=True)
 
 
-def _numpy_globals() -> dict[str, Any]:
-    """What pickled arrays and scalars call, under the names of NumPy 1 and of NumPy 2."""
-    builders = {
-        "multiarray._reconstruct": np.zeros(1).__reduce__()[0],
-        "multiarray.scalar": np.float32(0).__reduce__()[0],
-        "numeric._frombuffer": np.zeros(1).__reduce_ex__(5)[0],
-    }
-    return {"numpy.ndarray": np.ndarray, "numpy.dtype": np.dtype} | {
-        f"numpy.{core}.{name}": builder
-        for name, builder in builders.items()
-        for core in ("core", "_core")
-    }
+class _Pickled:
+    """Stands in for NumPy's builders, and only keeps what it is given.
+
+    The real ones would build arrays of objects from raw bytes, which are then pointers.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments: Any = arguments
+        self.state: Any = None
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _Dtype(_Pickled):
+    def plain(self) -> np.dtype | None:
+        """None unless it is a type of numbers."""
+        if not re.fullmatch(r"b1|[iu][1248]|f[248]", self.arguments[0]):
+            return None
+        return np.dtype(self.arguments[0]).newbyteorder(self.state[1])
+
+
+class _Array(_Pickled):
+    def tensor(self) -> torch.Tensor | None:
+        if self.state is None:  # protocol 5, where the order "K" comes with the axes' order
+            content, dtype, shape, order, *axes = self.arguments
+        else:
+            *_, shape, dtype, is_fortran, content = self.state
+            order, axes = "F" if is_fortran else "C", []
+        if (plain := dtype.plain()) is None:
+            return None
+        content = content.encode("latin1") if isinstance(content, str) else content  # Python 2
+        array = np.frombuffer(content, plain).reshape(shape, order="F" if order == "F" else "C")
+        array = array.transpose(*axes) if order == "K" else array
+        return torch.from_numpy(array.astype(plain.newbyteorder("=")))
+
+
+# Under the names of NumPy 1 and of NumPy 2.
+_NUMPY = {"numpy.ndarray": _Pickled, "numpy.dtype": _Dtype} | {
+    f"numpy.{core}.{name}": kind
+    for core in ("core", "_core")
+    for name, kind in (
+        ("multiarray._reconstruct", _Array),
+        ("multiarray.scalar", _Pickled),
+        ("numeric._frombuffer", _Array),
+    )
+}
 
 
 class _ArrayUnpickler(pickle.Unpickler):
-    """Builds plain containers and NumPy arrays, and nothing else."""
+    """Builds plain containers and stand-ins for NumPy's arrays, and nothing else."""
 
     def find_class(self, module: str, name: str) -> Any:
         allowed = {"collections.OrderedDict": OrderedDict, "_codecs.encode": codecs.encode}
         try:
-            return (allowed | _numpy_globals())[f"{module}.{name}"]
+            return (allowed | _NUMPY)[f"{module}.{name}"]
         except KeyError:  # worded as torch words it, so that one pattern finds both
             raise pickle.UnpicklingError(f"GLOBAL {module}.{name} was not allowed") from None
 
@@ -145,11 +178,8 @@ def _model_tensors(content: Any, path: Path) -> dict[str, torch.Tensor]:
     for wrapper in _WRAPPERS:
         if isinstance(entries.get(wrapper), Mapping):
             return _model_tensors(entries[wrapper], path)
-    tensors = {
-        str(name): value.detach() if isinstance(value, torch.Tensor) else torch.tensor(value)
-        for name, value in entries.items()
-        if isinstance(value, torch.Tensor | np.ndarray)
-    }
+    values = {name: it.tensor() if isinstance(it, _Array) else it for name, it in entries.items()}
+    tensors = {str(name): it.detach() for name, it in values.items() if torch.is_tensor(it)}
     if not tensors:
         raise InputError(f"{path} holds no named tensors, so it is not a model's checkpoint.")
     return tensors

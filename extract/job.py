@@ -5,15 +5,17 @@ import math
 import shutil
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Sized
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from extract.boxes import read_boxes
-from extract.extractor import Extractor, Task
+from extract.cluster import Cluster, first_file
+from extract.extractor import Extracted, Extractor, Task
 from extract.images.listing import ImageFile
 from extract.planning import Planner
 from extract.recipes import (
@@ -28,10 +30,12 @@ from extract.resize import ImageSize
 from extract.store.errors import InputError
 from extract.store.keys import match_keys, show_keys
 from extract.store.maintenance import tidy
-from extract.store.manifest import MODES
+from extract.store.manifest import MODES, ViewInfo
+from extract.store.parts import Part
 from extract.store.progress import track
-from extract.store.skipped import Skipped, write_skipped
+from extract.store.skipped import Skipped, log_skipped, write_skipped
 from extract.store.store import FeatureStore
+from extract.store.summary import log_summary
 from extract.store.writer import SHARD_IMAGES, StoreWriter
 from extract.views.base import BoxRule, View, ViewRequest
 from extract.views.registry import DEFAULT_VIEWS, load_view, view_module
@@ -55,6 +59,7 @@ class ExtractionConfig:
     shard_size: int = SHARD_IMAGES
     workers: int | None = None
     """Decoding processes."""
+    part: Part | None = None
 
     def __post_init__(self) -> None:
         if self.mode not in (None, *MODES):
@@ -79,13 +84,21 @@ def extract_to_store(
     config: ExtractionConfig,
     device: torch.device,
     dtype: torch.dtype = torch.float32,
+    cluster: Cluster | None = None,
 ) -> ExtractionResult:
+    """With a `cluster`, the views load on `device` only to learn their recipes."""
     boxes = read_boxes(config.boxes, [image.key for image in images]) if config.boxes else None
-    store, views, wanted = _open(out, config, device, dtype)
+    hardware = (cluster.device, cluster.dtype) if cluster else (device, dtype)
+    store, views, wanted = _open(out, config, device, hardware)
     if store.mode == "amv" and store.info(store.primary).imported:
         names = match_keys(store.table(store.primary).rows, [image.key for image in images])
         ids = {key: str(name) for name, key in names.items()}
         images = [image._replace(key=ids.get(image.key, image.key)) for image in images]
+
+    _report_others(store, images)
+    if config.part:
+        images = [image for image in images if image.key in config.part]
+        log.info("Doing part %s.", config.part)
 
     planner = Planner(store, wanted, boxes)
     skipped, plan = [], []
@@ -100,49 +113,77 @@ def extract_to_store(
     counts = Counter(view for _, missing in plan for view in missing)
     log.info(
         "%s images, %s of them done already. Views: %s (%s, primary %s), on %s.",
-        *(f"{len(images):,}", f"{done:,}", ", ".join(wanted), store.mode, store.primary, device),
+        *(f"{len(images):,}", f"{done:,}", ", ".join(wanted), store.mode, store.primary),
+        hardware[0],
     )
-    _report_differences(store, images, planner.changed)
+    if planner.changed:
+        log.warning(
+            "%d images differ from those stored under their keys, and replace them: %s",
+            *(len(planner.changed), show_keys(planner.changed)),
+        )
     started = time.monotonic()
     if plan:
-        for name in counts.keys() - views.keys():
-            views[name] = rebuild_view(store.info(name), config.weights.get(name), device)
         _report_space(store, counts, boxes)
         pooling = counts.keys() - {store.primary} if store.mode == "amv" else set()
         sources = dict.fromkeys(pooling, store.primary)
-        needed = {name: views[name] for name in counts}
-        extractor = Extractor(needed, sources, device, dtype, config.workers)
+        start = partial(_start, [store.info(name) for name in counts], config.weights, sources)
         tasks = (Task(image, names, planner.boxes_for(image, names)) for image, names in plan)
+        if cluster:
+            tasks = (replace(task, image=task.image.absolute()) for task in tasks)
+            results = cluster.map(start, tasks, len(plan), first_file(image for image, _ in plan))
+            views.clear()
+        else:
+            results = start(device, dtype, config.workers, views)(tasks)
         with (
             track("Extracting", len(plan)) as advance,
             StoreWriter(store, config.shard_size) as writer,
-            closing(extractor.run(tasks)) as results,
+            closing(results),
         ):
             for result in results:
                 if isinstance(result, Skipped):
-                    log.warning("Skipped %s: %s.", result.image, result.reason)
+                    log_skipped(result)
                     skipped.append(result)
                 else:
                     writer.add(result)
                     extracted += 1
                 advance(1)
     tidy(store, store.views)
-    write_skipped(out, skipped)
-    rate = f" at {extracted / (time.monotonic() - started):.2f} a second" if extracted else ""
-    log.info("Extracted %s images%s into %s.", f"{extracted:,}", rate, out)
+    write_skipped(out, skipped, config.part)
+    log_summary("extracted", extracted, done, len(skipped), time.monotonic() - started)
     for view in store.views:
-        store.table(view).require_whole()
-    if not extracted and not done:
+        store.table(view).require_whole(config.part)
+    if not (extracted or done or config.part):
         raise InputError(f"No image could be used; for {skipped[0].image}, {skipped[0].reason}.")
     return ExtractionResult(extracted, done, skipped)
 
 
+def _start(
+    infos: Sequence[ViewInfo],
+    weights: Mapping[str, Path],
+    box_sources: Mapping[str, str],
+    device: torch.device,
+    dtype: torch.dtype,
+    workers: int | None,
+    loaded: Mapping[str, View] | None = None,
+) -> Callable[[Iterable[Task]], Generator[Extracted | Skipped, None, None]]:
+    views = {
+        info.name: (loaded or {}).get(info.name)
+        or rebuild_view(info, weights.get(info.name), device)
+        for info in infos
+    }
+    return Extractor(views, box_sources, device, dtype, workers).run
+
+
 def _open(
-    out: Path, config: ExtractionConfig, device: torch.device, dtype: torch.dtype
+    out: Path,
+    config: ExtractionConfig,
+    device: torch.device,
+    hardware: tuple[torch.device, torch.dtype],
 ) -> tuple[FeatureStore, dict[str, View], list[str]]:
     """The store with every wanted view recorded, the views loaded so far, and the wanted names.
 
-    Nothing is written before all views have loaded and agree with what the store holds.
+    The views load on `device`, and `hardware` is what their features will be made with. Nothing
+    is written before all views have loaded and agree with what the store holds.
     """
     FeatureStore.check_place(out)
     store = FeatureStore(out) if FeatureStore.exists(out) else None
@@ -190,7 +231,7 @@ def _open(
     for name, view in views.items():
         rule = GIVEN_BOXES if config.boxes else view.region_rule
         rule = PRIMARY_BOXES if mode == "amv" and name != primary else rule
-        infos.append(describe_view(name, view, rule, device, dtype))
+        infos.append(describe_view(name, view, rule, *hardware))
         if store:
             store.check_recipe(infos[-1])
     store = FeatureStore.create(out, mode, primary)
@@ -199,14 +240,7 @@ def _open(
     return store, views, wanted
 
 
-def _report_differences(
-    store: FeatureStore, images: Sequence[ImageFile], changed: Sequence[str]
-) -> None:
-    if changed:
-        log.warning(
-            "%d images differ from those stored under their keys, and replace them: %s",
-            *(len(changed), show_keys(changed)),
-        )
+def _report_others(store: FeatureStore, images: Sequence[ImageFile]) -> None:
     stored = store.table(store.views[0]).rows
     if others := stored.keys() - (image.key for image in images):
         log.info("The store also keeps %d other images: %s", len(others), show_keys(sorted(others)))

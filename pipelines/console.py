@@ -1,12 +1,13 @@
 """What the user sees on stderr: log lines, and progress with a rate and the time left."""
 
 import io
+import json
 import logging
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from extract.store import progress
 
@@ -23,24 +24,46 @@ class _Handler(logging.Handler):
         print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 
-def set_up() -> None:
+class _JsonHandler(logging.Handler):
+    """A record's `event` and `fields`, from its `extra`, say for programs what its message says."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "event": getattr(record, "event", "log"),
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            line["traceback"] = logging.Formatter().formatException(record.exc_info)
+        sys.stderr.write(json.dumps(line) + "\n")  # one write, as processes may share a log
+        sys.stderr.flush()
+
+
+def set_up(as_json: bool = False) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    for package in ("extract", "caption", "pipelines"):
+    logging.captureWarnings(as_json)
+    for package in ("extract", "caption", "pipelines", "py.warnings"):
         logger = logging.getLogger(package)
-        logger.handlers = [_Handler()]
+        logger.handlers = [_JsonHandler() if as_json else _Handler()]
         logger.setLevel(logging.INFO)
     logging.getLogger("matplotlib").setLevel(logging.ERROR)  # it warns at length with no home
-    progress.set_display(_bar if sys.stderr.isatty() else _plain_lines)
+    progress.set_display(_bar if sys.stderr.isatty() and not as_json else _plain_lines)
 
 
 class _Meter:
     def __init__(self, total: int | None, unit: str) -> None:
         self.total, self.unit, self.done, self.start = total, unit, 0, time.monotonic()
 
+    @property
+    def rate(self) -> float:
+        return self.done / max(time.monotonic() - self.start, 1e-9)
+
     def __str__(self) -> str:
-        rate = self.done / max(time.monotonic() - self.start, 1e-9)
+        rate = self.rate
         scale, unit = (1e6, "MB") if self.unit == "bytes" else (1, self.unit)
         of_total = "" if self.total is None else f"/{self.total / scale:,.0f}"
         text = f"{self.done / scale:,.0f}{of_total} {unit}, {rate / scale:.{2 - (rate > 1)}f}/s"
@@ -54,6 +77,10 @@ def _plain_lines(title: str, total: int | None, unit: str) -> Iterator[progress.
     meter = _Meter(total, unit)
     due, shown = meter.start + PLAIN_INTERVAL_SECONDS, 0
 
+    def show() -> None:
+        fields = {"done": meter.done, "total": total, "unit": unit, "per_second": meter.rate}
+        log.info("%s: %s", title, meter, extra={"event": "progress", "fields": fields})
+
     def advance(count: int) -> None:
         nonlocal due, shown
         meter.done += count
@@ -61,11 +88,11 @@ def _plain_lines(title: str, total: int | None, unit: str) -> Iterator[progress.
             # A long job reports less and less often, down to once a minute.
             due = now + min(60.0, max(PLAIN_INTERVAL_SECONDS, (now - meter.start) / 5))
             shown = meter.done
-            log.info("%s: %s", title, meter)
+            show()
 
     yield advance
     if meter.done > shown and (shown or time.monotonic() - meter.start > 1):
-        log.info("%s: %s", title, meter)
+        show()
 
 
 @contextmanager

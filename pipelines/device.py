@@ -32,6 +32,37 @@ def choose_device(name: str | None) -> "torch.device":
     return device
 
 
+def local_rank() -> int | None:
+    """This process's number on its machine, if it is one of several that `torchrun` started."""
+    several = "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
+    return int(os.environ["LOCAL_RANK"]) if several else None
+
+
+def choose_own_device(name: str | None) -> "torch.device":
+    """As `choose_device`, but under `torchrun` each process takes a GPU of its own."""
+    import torch
+
+    if (rank := local_rank()) is None:
+        return choose_device(name)
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", rank + 1))
+    if (gpus := torch.cuda.device_count()) and name in (None, "auto", "cuda"):
+        if processes > gpus:
+            raise InputError(
+                f"torchrun started {processes} processes on a machine with {gpus} GPU(s). Use "
+                f"--nproc-per-node {gpus}, or --device cpu."
+            )
+        name = f"cuda:{rank}"
+    elif name and name.startswith("cuda:") and processes > 1:
+        raise InputError(
+            f"{processes} processes cannot share --device {name}. Leave it out, and choose GPUs "
+            "with CUDA_VISIBLE_DEVICES."
+        )
+    device = choose_device(name)
+    if device.type not in ("cpu", "cuda"):
+        raise InputError(f"Several processes cannot train on {device.type}. Use --device cpu.")
+    return device
+
+
 def choose_precision(name: str | None, device: "torch.device") -> "torch.dtype":
     """The precision named, or else bf16 on a GPU that has it and fp32 anywhere else."""
     import torch

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from extract.images.listing import list_images
 from extract.resize import parse_image_size
+from extract.store.parts import Part
 from extract.store.paths import PathName, as_paths
 from extract.store.writer import SHARD_IMAGES
 from pipelines.device import choose_device, choose_precision
@@ -31,12 +32,16 @@ def extract_features(
     workers: int | None = None,
     precision: str | None = None,
     device: str | None = None,
+    shard: str | None = None,
+    ray: str | bool | None = None,
 ) -> "ExtractionResult":
     """Add what the store `out` lacks of `images`. The arguments are `extract-features`' flags."""
+    part = None if shard is None else Part.parse(shard)
     files = list_images(as_paths(images))  # before torch loads, so that a typo costs no wait
 
     from extract.job import ExtractionConfig, extract_to_store
     from extract.views.base import BoxRule
+    from pipelines.ray_cluster import open_cluster
 
     # One bound that is given moves the other's default out of its way.
     fewest = (
@@ -54,6 +59,9 @@ def extract_features(
         weights={name: Path(path) for name, path in (weights or {}).items()},
         shard_size=shard_size,
         workers=workers,
+        part=part,
     )
-    chosen = choose_device(device)
-    return extract_to_store(files, Path(out), config, chosen, choose_precision(precision, chosen))
+    with open_cluster(ray, device, precision, workers) as cluster:
+        chosen = choose_device("cpu" if cluster else device)
+        dtype = choose_precision(precision, chosen)
+        return extract_to_store(files, Path(out), config, chosen, dtype, cluster)

@@ -10,7 +10,7 @@ from extract.download import download
 from extract.store.paths import PathName, as_paths
 from extract.store.store import FeatureStore
 from extract.weights import cache_folder
-from pipelines.device import choose_device, choose_precision
+from pipelines.device import choose_own_device, choose_precision, local_rank
 
 GLOVE_URL = "https://huggingface.co/stanfordnlp/glove/resolve/main/glove.6B.zip"
 
@@ -43,24 +43,31 @@ def train(
 ) -> dict[str, Any]:
     """Train or resume the run `out`, and return its best epoch's line of `metrics.jsonl`.
 
-    The arguments are `caption-train`'s flags; `settings` is its `--set`.
+    The arguments are `caption-train`'s flags; `settings` is its `--set`. Under `torchrun`, every
+    process calls this, and all get the same result or the same error.
     """
-    store = FeatureStore(features)  # before torch loads, so that a typo costs no wait
-    paths = as_paths(captions or default_captions())
+    several = local_rank() is not None
+    if not several:  # before torch loads, so that a typo costs no wait
+        FeatureStore(features)
+        captions = captions or default_captions()
 
     from caption.training import job
+    from caption.training.team import joined
 
-    request = job.TrainingRequest(
-        store.path,
-        paths,
-        Path(out),
-        config if config is None or isinstance(config, str) else Path(config),
-        settings or {},
-        None if init is None else Path(init),
-        None if glove is None else Path(glove),
-        image_column,
-        caption_column,
-        overwrite,
-    )
-    chosen = choose_device(device)
-    return job.train(request, chosen, choose_precision(precision, chosen), fetch_glove)
+    with joined(several) as team:
+        with team.together():
+            request = job.TrainingRequest(
+                Path(features),
+                as_paths(captions or default_captions()),
+                Path(out),
+                config if config is None or isinstance(config, str) else Path(config),
+                settings or {},
+                None if init is None else Path(init),
+                None if glove is None else Path(glove),
+                image_column,
+                caption_column,
+                overwrite,
+            )
+            chosen = choose_own_device(device)
+            dtype = choose_precision(precision, chosen)
+        return job.train(request, chosen, dtype, fetch_glove, team)

@@ -1,4 +1,5 @@
 import os
+import shutil
 from contextlib import chdir
 from pathlib import Path
 
@@ -10,6 +11,10 @@ from tests import support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=9, help="Kills in all, in test_kills.py.")
 
 
 @pytest.fixture(scope="session")
@@ -58,3 +63,13 @@ def trained(tmp_path_factory, offline_views):
     with chdir(folder):
         support.run("caption-train")
     return folder
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch, trained):
+    """A working folder with `run`, and `images` of which 40 are sound and two are not."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("images", "run"):
+        shutil.copytree(trained / name, name)
+    Path("images/empty.jpg").touch()
+    Path("images/words.jpg").write_text("no photo")

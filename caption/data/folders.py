@@ -1,9 +1,7 @@
 """Reading one path: a file by its content, a folder by what it holds."""
 
 import logging
-import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from caption.data.columns import Columns
@@ -11,10 +9,13 @@ from caption.data.json_files import looks_like_json, read_json_captions
 from caption.data.source import Entry, NotCaptionsError, Source
 from caption.data.splits import SPLITS, split_in_name
 from caption.data.tables import names_images, read_table
+from caption.data.tar_files import lists_tars, read_listed_tars, read_tar
 from extract.store.errors import InputError
 from extract.store.keys import is_image_name, show_keys
 from extract.store.skipped import SKIPPED_NAME
+from extract.store.tars import is_tar_name
 from extract.store.text import read_text
+from extract.store.walking import walk_files
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,10 @@ def read_file(path: Path, columns: Columns) -> Source:
     text = read_text(path)
     if not text or text.isspace():
         raise NotCaptionsError(f"{path} is empty.")
-    source = (read_json_captions if looks_like_json(text) else read_table)(path, text, columns)
+    if looks_like_json(text):
+        source = read_json_captions(path, text, columns)
+    else:
+        source = (read_listed_tars if lists_tars(text) else read_table)(path, text, columns)
     source.named_split = split_in_name(path.stem)
     return source
 
@@ -45,11 +49,12 @@ def split_lists_beside(token_file: Path) -> list[Source]:
 
 
 def read_folder(folder: Path, columns: Columns, *, prefix: str = "") -> list[Source]:
-    """The folder's metadata files, else its caption files or its sidecars, and its split lists.
+    """The folder's metadata files, else its caption files or else its sidecars and tars, and its
+    split lists.
 
     Images that are named by their place in the folder get `prefix` before that name.
     """
-    files = list(_walk(folder))
+    files = [file for file in walk_files(folder) if file.rpartition("/")[2][0] != "."]
     sidecars = _pair_sidecars(files)
     metadata = [file for file in files if file.rpartition("/")[2] in METADATA]
     others = [file for file in files if file not in sidecars and _is_candidate(file)]
@@ -57,17 +62,22 @@ def read_folder(folder: Path, columns: Columns, *, prefix: str = "") -> list[Sou
     lists = [source for source in sources if source.is_split_list]
     tables = [source for source in sources if not source.is_split_list]
     in_tables = len({entry.name for source in tables for entry in source.entries})
+    tars, closed = ([], {}) if metadata else _read_tars(folder, files, columns, prefix)
+    in_tars = sum(len(source.entries) for source in tars)
 
     if metadata:
         chosen = [read_metadata(folder, file, columns, prefix) for file in metadata]
-    elif tables and in_tables >= len(sidecars):
+    elif tables and in_tables >= len(sidecars) + in_tars:
         chosen = tables
     else:
-        if not sidecars:
+        if not sidecars and not tars:
             sidecars = _lone_sidecars(folder, files, lists)
             passed = {file: reason for file, reason in passed.items() if file not in sidecars}
-        chosen = _read_sidecars(folder, sidecars, prefix)
-        sidecars = {}
+        chosen = _read_sidecars(folder, sidecars, prefix) + tars
+        sidecars, tars = {}, []
+        for reason in closed.values() if chosen else ():
+            log.warning("Left out: %s", reason)
+    passed = closed | passed
     if not chosen and not lists:
         raise InputError(
             f"{folder} holds no captions: no caption file at its top, no metadata.jsonl or "
@@ -75,7 +85,7 @@ def read_folder(folder: Path, columns: Columns, *, prefix: str = "") -> list[Sou
         )
     if passed:
         log.info("%s: files with no captions: %d (%s)", folder, len(passed), show_keys(passed))
-    unused = [*sidecars, *(source.path.name for source in tables if chosen is not tables)]
+    unused = [*sidecars, *(it.path.name for it in tars + ([] if chosen is tables else tables))]
     if unused:
         log.warning(
             "%s holds captions in more than one form. Passing over %d files (%s).",
@@ -97,20 +107,10 @@ def read_metadata(folder: Path, file: str, columns: Columns, prefix: str) -> Sou
     return source
 
 
-def _walk(folder: Path) -> Iterator[str]:
-    """Relative paths of the files that aren't hidden. A linked folder is entered once."""
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
-
-    seen = set()
-    for root, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        real = Path(root).resolve()
-        folders[:] = [] if real in seen else sorted(name for name in folders if name[0] != ".")
-        if real not in seen:
-            seen.add(real)
-            place = "".join(f"{part}/" for part in Path(root).relative_to(folder).parts)
-            yield from (place + name for name in sorted(files) if name[0] != ".")
+def read_shard(folder: Path, file: str, columns: Columns, prefix: str) -> Source:
+    source = read_tar(folder / file, columns, prefix + file)
+    source.named_split = _folder_split(prefix + file) or split_in_name(source.path.stem)
+    return source
 
 
 def _is_candidate(file: str) -> bool:
@@ -131,6 +131,19 @@ def _read_files(
     for file in files:
         try:
             sources.append(read_file(folder / file, columns))
+        except NotCaptionsError as error:
+            passed[file] = str(error)
+    return sources, passed
+
+
+def _read_tars(
+    folder: Path, files: list[str], columns: Columns, prefix: str
+) -> tuple[list[Source], dict[str, str]]:
+    """As `_read_files`, for the tars at any depth."""
+    sources, passed = [], {}
+    for file in filter(is_tar_name, files):
+        try:
+            sources.append(read_shard(folder, file, columns, prefix))
         except NotCaptionsError as error:
             passed[file] = str(error)
     return sources, passed

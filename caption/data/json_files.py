@@ -35,7 +35,7 @@ def read_json_captions(path: Path, text: str, columns: Columns) -> Source:
     if "annotations" in tables and "image_id" in tables["annotations"][0]:
         return Source(path, _coco(path, tables.get("images", []), tables["annotations"], columns))
     if data and all(map(is_image_name, data)):
-        entries = [Entry(name, _captions(data[name], f"{path}, {name}")) for name in data]
+        entries = [Entry(name, captions_in(data[name], f"{path}, {name}")) for name in data]
         return Source(path, entries)
     if columns.find(list(data)) and not isinstance(data.get("images"), list):
         return _records(path, [(str(path), data)], columns)
@@ -98,7 +98,7 @@ def _coco(path: Path, images: list[Any], annotations: list[Any], columns: Column
         if str(id) not in entries:
             entries[str(id)] = Entry(str(id), id=id)
             unlisted.append(id)
-        captions.setdefault(str(id), []).extend(_captions(annotation.get(field), where))
+        captions.setdefault(str(id), []).extend(captions_in(annotation.get(field), where))
     if images and unlisted:
         log.warning(
             "%s: image ids with captions but no entry under 'images': %d (%s)",
@@ -122,7 +122,7 @@ def _records(path: Path, records: Iterable[tuple[str, Any]], columns: Columns) -
             unusable.append(where)
             continue
         image = _identifier(values[layout.image], where)
-        captions = tuple(text for at in layout.captions for text in _captions(values[at], where))
+        captions = tuple(text for at in layout.captions for text in captions_in(values[at], where))
         split = None if layout.split is None else parse_split(values[layout.split], where)
         id = record.get("cocoid", record.get("image_id"))
         id = image if id in (None, "") else _identifier(id, where)
@@ -157,7 +157,7 @@ def _identifier(value: Any, where: str) -> int | str:
     raise InputError(f"{where} needs an image's name or id, but has {value!r:.60}.")
 
 
-def _captions(value: Any, where: str) -> tuple[str, ...]:
+def captions_in(value: Any, where: str) -> tuple[str, ...]:
     items = value if isinstance(value, list) else [value]
     return tuple(_caption(item, where) for item in items)
 

@@ -10,11 +10,19 @@ from pathlib import Path
 
 from caption.data.caption_set import CaptionedImage, CaptionSet
 from caption.data.columns import Columns
-from caption.data.folders import METADATA, read_file, read_folder, read_metadata, split_lists_beside
-from caption.data.source import Source
+from caption.data.folders import (
+    METADATA,
+    read_file,
+    read_folder,
+    read_metadata,
+    read_shard,
+    split_lists_beside,
+)
+from caption.data.source import MAX_CAPTION_CHARACTERS, Source
 from extract.store.errors import InputError
 from extract.store.keys import show_keys
 from extract.store.skipped import SKIPPED_NAME
+from extract.store.tars import is_tar
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +89,7 @@ def _is_results(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             record = json.loads(file.readline(1 << 16))
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return False
     return isinstance(record, dict) and {"image", "caption", "score"} <= record.keys()
 
@@ -91,7 +99,7 @@ def _read_sources(paths: list[Path], columns: Columns) -> list[Source]:
     folders = {
         path: (path if path.is_dir() else path.parent).resolve()
         for path in paths
-        if path.is_dir() or path.name in METADATA
+        if path.is_dir() or path.name in METADATA or is_tar(path)
     }
     common = os.path.commonpath(list(folders.values())) if folders else ""
     sources = []
@@ -101,7 +109,8 @@ def _read_sources(paths: list[Path], columns: Columns) -> list[Source]:
             if path.is_dir():
                 sources += read_folder(path, columns, prefix=prefix)
             else:
-                sources.append(read_metadata(path.parent, path.name, columns, prefix))
+                read = read_metadata if path.name in METADATA else read_shard
+                sources.append(read(path.parent, path.name, columns, prefix))
         else:
             sources.append(read_file(path, columns))
     alone = len(sources) == 1 and sources[0].is_token_file
@@ -114,7 +123,7 @@ def _read_sources(paths: list[Path], columns: Columns) -> list[Source]:
 
 def _join(files: list[Source]) -> dict[str, _Draft]:
     drafts: dict[str, _Draft] = {}
-    empty, repeated = [], []
+    empty, long, repeated = [], [], []
     for source in files:
         earlier: dict[str, int] = {}  # how many captions an image has from other files
         for entry in source.entries:
@@ -124,13 +133,16 @@ def _join(files: list[Source]) -> dict[str, _Draft]:
             _assign(entry.name, draft, entry.split, source.path)
             known = draft.captions[: earlier.setdefault(entry.name, len(draft.captions))]
             for caption in map(str.strip, entry.captions):
-                if not any(map(str.isalnum, caption)):
+                if len(caption) > MAX_CAPTION_CHARACTERS:
+                    long.append(entry.name)
+                elif not any(map(str.isalnum, caption)):
                     empty.append(entry.name)
                 elif caption in known:
                     repeated.append(entry.name)
                 else:
                     draft.captions.append(caption)
     _warn("Captions that are empty or only punctuation, left out", empty)
+    _warn(f"Captions above the limit of {MAX_CAPTION_CHARACTERS:,} characters, left out", long)
     _warn("Captions that an earlier file has too, read once", repeated)
     return drafts
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from extract.store.errors import InputError
 
+MAX_CAPTION_CHARACTERS = 20_000
+
 
 class NotCaptionsError(InputError):
     """The file is sound but holds something else. Inside a folder it is passed over."""

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _DELIMITERS = "\t,;|"
 _LOOK_AHEAD = 30  # rows in which a header, or the first data, must appear
-_TOKEN = re.compile(r'\s*("?)([^\t,;|"]+?)#\d+\1(?:\s*[\t,;|]|\s|\Z)(.*)', re.DOTALL)
+_TOKEN = re.compile(r'\s*+("?)([^\t,;|"]+?)#\d+\1(?:\s*[\t,;|]|\s|\Z)(.*)', re.DOTALL)
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _IMAGE_CELL = re.compile(IMAGE_SUFFIX + r'(#\d+)?"? *([\t,;|]|$)', re.IGNORECASE | re.MULTILINE)
 _NUMBERED = re.compile(f"({IMAGE_SUFFIX})#\\d+\\Z", re.IGNORECASE)
@@ -212,7 +212,7 @@ def _unpack(cell: str) -> list[str]:
         for parse in (json.loads, ast.literal_eval):
             try:
                 items = parse(text)
-            except (ValueError, SyntaxError, TypeError, RecursionError):
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 continue
             if all(isinstance(item, str) for item in items):
                 return list(items)

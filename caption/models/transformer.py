@@ -63,13 +63,14 @@ class TransformerConfig(Architecture):
             return replace(self, encoder="single")
         if self.encoder == "single":
             raise InputError(f"The single encoder takes one view of {views}: --set views=NAME.")
-        if self.encoder == "amv" and inputs.box_source is None:
+        if self.encoder == "amv" and not inputs.aligned:
             raise InputError(
-                "The amv encoder needs views of the same boxes, but the store's mode is umv. Use "
-                "--set encoder=umv, or extract again with --mode amv."
+                "The amv encoder needs views of the same boxes, but the store's mode is umv and "
+                "they are not equal grids. Use --set encoder=umv, or extract again with --mode amv."
             )
-        aligned = inputs.box_source is not None and self.encoder != "umv"
-        return replace(self, encoder="amv" if aligned else "umv")
+        if self.encoder != "auto":
+            return self
+        return replace(self, encoder="umv" if inputs.box_source is None else "amv")
 
     def build(self, widths: Sequence[int], vocabulary_size: int) -> "MultimodalTransformer":
         return MultimodalTransformer(self, widths, vocabulary_size)

@@ -60,10 +60,6 @@ class Corpus:
     def __len__(self) -> int:
         return len(self.keys)
 
-    @property
-    def captions(self) -> int:
-        return len(self._caption_ends) - 1
-
     def frequent_words(self, min_count: int) -> list[str]:
         counts = np.bincount(self._tokens).tolist()
         ranked = sorted(zip(counts, self.words, strict=True), key=lambda pair: (-pair[0], pair[1]))
@@ -96,6 +92,10 @@ class NumberedCorpus:
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    @property
+    def captions(self) -> int:
+        return len(self.caption_ends) - 1
 
     def references(self, image: int) -> list[list[int]]:
         ends = self.caption_ends[self.image_ends[image] : self.image_ends[image + 1] + 1].tolist()

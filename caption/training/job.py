@@ -2,7 +2,9 @@
 
 import hashlib
 import logging
+import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from caption.training.loading import Loader
 from caption.training.presets import PRESETS, choose_preset
 from caption.training.run_folder import RunFolder, describe_environment
 from caption.training.settings import Settings, read_config
+from caption.training.team import Team
 from caption.training.trainer import Trainer
 from caption.vocabulary import Vocabulary
 from extract.store.errors import InputError
@@ -50,16 +53,67 @@ class TrainingRequest:
     overwrite: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class _Plan:
+    """What every process works out for itself, before anything is written."""
+
+    preset: str
+    settings: Settings
+    spec: ModelSpec
+    data: dict[str, Any]
+    """Hashes of all that the run learns from."""
+    training: Loader
+    validation: Loader
+
+
 def train(
     request: TrainingRequest,
     device: torch.device,
     dtype: torch.dtype,
     fetch_glove: Callable[[], Path],
+    team: Team,
 ) -> dict[str, Any]:
     """Train or resume, and give the best epoch's metrics. `fetch_glove` stands in for `--glove`."""
+    folder = RunFolder(request.out)
+    stored = None if request.overwrite else team.lead(folder.stored_config)
+    with team.together():
+        plan, network = _prepare(request, stored, device, fetch_glove)
+    config = {"preset": plan.preset, **plan.settings.flat()}
+    _require_same(team, config | plan.data | {"device": device.type, "precision": dtype})
+    environment = describe_environment(device, dtype, team.size)
+    with ExitStack() as stack:
+        with team.together():
+            if team.leads:
+                stack.enter_context(folder.held())
+                folder.begin(config, plan.data, plan.spec, environment, overwrite=request.overwrite)
+        _announce(plan, network, team)
+        trainer = Trainer(
+            network.to(device), plan.settings, plan.training, plan.validation, folder, dtype, team
+        )
+        started = time.monotonic()
+        best = trainer.run().best
+    assert best is not None
+    seconds, images = time.monotonic() - started, trainer.images_seen
+    summary = {"trained": images, "seconds": seconds, "per_second": images / max(seconds, 1e-9)}
+    log.info(
+        "%sThe best model, from epoch %d with a validation CIDEr of %.1f, is in %s.",
+        f"Trained for {seconds:,.0f} s, at {summary['per_second']:.1f} images a second. "
+        * bool(images),
+        *(best["epoch"], best["CIDEr"], request.out),
+        extra={"event": "summary", "fields": summary | {"best": best}},
+    )
+    return best
+
+
+def _prepare(
+    request: TrainingRequest,
+    stored: Mapping[str, Any] | None,
+    device: torch.device,
+    fetch_glove: Callable[[], Path],
+) -> tuple[_Plan, Captioner]:
     preset, chosen = read_config(request.config)
     chosen = chosen | ({"embedding": "glove"} if request.glove else {}) | dict(request.settings)
-    store, folder = FeatureStore(request.features), RunFolder(request.out)
+    store = FeatureStore(request.features)
     if request.init and request.init.resolve() == request.out.resolve():
         raise InputError(f"Training would replace the model {request.init}. Choose another --out.")
     initial = SavedModel.load(request.init, torch.device("cpu")) if request.init else None
@@ -71,7 +125,7 @@ def train(
     views = ModelInputs.choose(store, wanted).names
     training, validation = _read_corpora(request, store, views)
     if preset is None:
-        preset = _default_preset(request, folder, len(training), device)
+        preset = _default_preset(request, stored, len(training), device)
     settings = Settings.of(PRESETS[preset] | chosen)
     inputs = ModelInputs.choose(store, settings.inputs)
     settings = replace(settings, inputs=inputs.config, model=settings.model.resolved(inputs))
@@ -88,32 +142,38 @@ def train(
         "word vectors": _digest([*vocabulary.words, *map(np.ndarray.tobytes, vectors.values())]),
         "initial weights": initial and initial.fingerprint(),
     }
-    with folder.held():
-        config, environment = (
-            {"preset": preset, **settings.flat()},
-            describe_environment(device, dtype),
-        )
-        folder.begin(config, data, spec, environment, overwrite=request.overwrite)
-        torch.manual_seed(settings.training.seed)
-        network = _initialise(spec, vectors, initial).to(device)
-        log.info(
-            "Training on %s images with %s captions, validating on %s. Views: %s. %s words, "
-            "%.1f million parameters, on %s.",
-            *(f"{n:,}" for n in (len(training), training.captions, len(validation))),
-            *(", ".join(inputs.names), f"{len(vocabulary.words):,}"),
-            *(sum(p.numel() for p in network.parameters()) / 1e6, device),
-        )
-        loaders = [
-            Loader(store, c.numbered(vocabulary), spec, device) for c in (training, validation)
-        ]
-        del training, validation, initial
-        best = Trainer(network, settings, loaders[0], loaders[1], folder, dtype).run().best
-    assert best is not None
+    loaders = [Loader(store, c.numbered(vocabulary), spec, device) for c in (training, validation)]
+    torch.manual_seed(settings.training.seed)
+    return _Plan(preset, settings, spec, data, *loaders), _initialise(spec, vectors, initial)
+
+
+def _require_same(team: Team, own: Mapping[str, Any]) -> None:
+    first, *others = team.gather(own)
+    for rank, other in enumerate(others, 1):
+        if differing := [name for name, value in first.items() if other.get(name) != value]:
+            raise InputError(
+                f"Processes 0 and {rank} differ in: {', '.join(differing)}. Give every node the "
+                "same command, and the same store and captions."
+            )
+
+
+def _announce(plan: _Plan, network: Captioner, team: Team) -> None:
+    corpus, batch_size = plan.training.corpus, plan.settings.training.batch_size
+    counts = len(corpus), corpus.captions, len(plan.validation.corpus)
+    device = plan.training.device
     log.info(
-        "The best model, from epoch %d with a validation CIDEr of %.1f, is in %s.",
-        *(best["epoch"], best["CIDEr"], request.out),
+        "Training on %s images with %s captions, validating on %s. Views: %s. %s words, "
+        "%.1f million parameters, on %s.",
+        *(f"{count:,}" for count in counts),
+        *(", ".join(plan.spec.inputs.names), f"{len(plan.spec.vocabulary.words):,}"),
+        sum(p.numel() for p in network.parameters()) / 1e6,
+        device if team.size == 1 else f"{device.type} in {team.size} processes",
     )
-    return best
+    if batch_size < team.size:
+        log.warning(
+            "batch_size (%d) is the total of all %d processes, so some have no image. Raise it.",
+            *(batch_size, team.size),
+        )
 
 
 def _read_corpora(
@@ -147,11 +207,10 @@ def _read_corpora(
 
 
 def _default_preset(
-    request: TrainingRequest, folder: RunFolder, images: int, device: torch.device
+    request: TrainingRequest, stored: Mapping[str, Any] | None, images: int, device: torch.device
 ) -> str:
-    stored = None if request.overwrite else folder.stored_config()
     if stored and stored.get("preset") in PRESETS:
-        preset, reason = stored["preset"], f"the run in {folder.path}"
+        preset, reason = stored["preset"], f"the run in {request.out}"
     elif request.init:
         preset, reason = "finetune", "a saved model"
     else:

@@ -6,14 +6,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
-import numpy as np
 import torch
 
 from caption.batches import CaptionBatch, RegionBatch, to_device
 from caption.inputs import read_records
 from caption.saved_model import ModelSpec
 from caption.training.corpus import NumberedCorpus
+from caption.training.parts import Part
+from caption.training.region_dropout import RegionDropout
+from extract.store.errors import DamagedStoreError
 from extract.store.hardware import usable_cores
+from extract.store.record import Record
 from extract.store.store import FeatureStore
 
 Item = TypeVar("Item")
@@ -22,8 +25,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    images: np.ndarray
-    """Their places in the corpus."""
+    part: Part
     views: list[RegionBatch]
     captions: CaptionBatch
 
@@ -36,20 +38,29 @@ class Loader:
     device: torch.device
 
     def batches(
-        self, plan: Iterable[tuple[np.ndarray, Sequence[int]]], region_dropout: float = 0.0
-    ) -> Generator[Batch, None, None]:
-        """A batch for each pair of images and seed. It depends on nothing else, nor on timing."""
+        self, plan: Iterable[Sequence[Part]], dropout: RegionDropout | None = None
+    ) -> Generator[list[Batch], None, None]:
+        """A batch for each part of each step. It depends on nothing else, nor on timing."""
 
-        def load(item: tuple[np.ndarray, Sequence[int]]) -> Batch:
-            images, seed = item
+        def load(part: Part) -> Batch:
             inputs, limit = self.spec.inputs, self.spec.decoding.max_length
-            records = [read_records(self.store, self.corpus.keys[i], inputs.names) for i in images]
-            captions = CaptionBatch.of([self.corpus.targets(i, limit) for i in images])
-            return Batch(images, inputs.batch(records, region_dropout, seed), captions)
+            records = [self._read(self.corpus.keys[i]) for i in part.images]
+            captions = CaptionBatch.of([self.corpus.targets(i, limit) for i in part.images])
+            views = dropout.batch(part, records) if dropout else inputs.batch(records)
+            return Batch(part, views, captions)
 
         threads = 1 if self.device.type == "cpu" else min(4, usable_cores())
-        for batch in read_ahead(load, plan, threads):
-            yield to_device(batch, self.device)
+        for batches in read_ahead(lambda parts: list(map(load, parts)), plan, threads):
+            yield to_device(batches, self.device)
+
+    def _read(self, key: str) -> dict[str, Record]:
+        try:
+            return read_records(self.store, key, self.spec.inputs.names)
+        except (KeyError, FileNotFoundError):  # a shard went, and its index with it
+            raise DamagedStoreError(
+                f"The features of {key} were deleted from {self.store.path} during training. Run "
+                "the extraction or import again, and then resume."
+            ) from None
 
 
 def read_ahead(

@@ -3,8 +3,8 @@
 Shapes: B images, K samples per image, P steps of all captions, V tokens.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -21,11 +21,25 @@ from caption.metrics.cider import CiderD
 from caption.models.interface import Captioner, Decoder
 from caption.training.corpus import NumberedCorpus
 from caption.training.loading import Batch
+from caption.training.parts import Part
 from caption.vocabulary import BOUNDARY, UNKNOWN
 from extract.store.errors import InputError
 
 Measures = dict[str, Tensor]
 """Scalars to log, of which `loss` is the one to minimise."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Means over one part of a batch."""
+
+    words: int
+    per_word: Measures
+    per_image: Measures = field(default_factory=dict)
+
+
+Objective = Callable[[Captioner, Batch, int], Outcome]
+"""The number seeds what is sampled, and is the same for all parts of a batch."""
 
 
 @dataclass(frozen=True)
@@ -52,13 +66,14 @@ class SelfCriticalConfig:
 class CrossEntropy:
     label_smoothing: float
 
-    def __call__(self, network: Captioner, batch: Batch) -> Measures:
+    def __call__(self, network: Captioner, batch: Batch, seed: int) -> Outcome:
         network.train()
         scored = network.score(network.encode(batch.views), batch.captions)
         loss = F.cross_entropy(
             scored.logits, batch.captions.targets, label_smoothing=self.label_smoothing
         )
-        return {"loss": sum(scored.losses.values(), loss), **scored.losses}
+        losses = {"loss": sum(scored.losses.values(), loss), **scored.losses}
+        return Outcome(len(batch.captions.targets), losses)
 
 
 def tokens(hypothesis: Hypothesis) -> list[int]:
@@ -88,7 +103,7 @@ class SelfCritical:
         self.decoding = DecodingConfig(beam=1, max_length=decoding.max_length)
         self.beam = replace(decoding, beam=config.samples)
 
-    def __call__(self, network: Captioner, batch: Batch) -> Measures:
+    def __call__(self, network: Captioner, batch: Batch, seed: int) -> Outcome:
         # Dropout is off, so that the captions are scored by the policy that sampled them. Only
         # dropout: cuDNN has no backward pass for an LSTM in evaluation mode.
         network.eval()
@@ -96,17 +111,17 @@ class SelfCritical:
             if isinstance(module, torch.nn.RNNBase):
                 module.train()
         encoded, device = network.encode(batch.views), batch.captions.targets.device
-        images, count, steps = len(batch.images), self.config.samples, self.decoding.max_length + 1
+        images, count, steps = batch.part.images, self.config.samples, self.decoding.max_length + 1
         with torch.no_grad():
-            samples = self._samples(network.start(encoded, count, steps), images, device)
-            rewards = self.reward(batch.images, samples)
+            samples = self._samples(network.start(encoded, count, steps), batch.part, seed, device)
+            rewards = self.reward(images, samples)
             if self.config.baseline == "mean":
                 baselines = (rewards.sum(axis=1, keepdims=True) - rewards) / (count - 1)
             else:
                 greedy = beam_search(
-                    network.start(encoded, 1, steps), images, self.decoding, device
+                    network.start(encoded, 1, steps), len(images), self.decoding, device
                 )
-                baselines = self.reward(batch.images, greedy)
+                baselines = self.reward(images, greedy)
         torch.clear_autocast_cache()  # weights that were cast without gradients would get none
         advantages = torch.tensor(rewards - baselines, dtype=torch.float32, device=device)
 
@@ -118,14 +133,17 @@ class SelfCritical:
         surprise = F.cross_entropy(logits, captions.targets, reduction="none")
         loss = (surprise * advantages.flatten()[captions.caption_of]).mean()
         reward = torch.tensor(rewards.mean(), dtype=torch.float32, device=device)
-        return {"loss": sum(scored.losses.values(), loss), "reward": reward, **scored.losses}
+        losses = {"loss": sum(scored.losses.values(), loss), **scored.losses}
+        return Outcome(len(captions.targets), losses, {"reward": reward})
 
     def _samples(
-        self, decoder: Decoder, images: int, device: torch.device
+        self, decoder: Decoder, part: Part, seed: int, device: torch.device
     ) -> list[list[Hypothesis]]:
         count = self.config.samples
         if self.config.sampler == "random":
-            draws = torch.rand(images, count, self.decoding.max_length + 1, device=device)
-            return sample(decoder, draws, self.decoding)
-        found = beam_search(decoder, images, self.beam, device, count)
+            shape = len(part.whole), count, self.decoding.max_length + 1
+            generator = torch.Generator(device).manual_seed(seed)
+            draws = torch.rand(shape, generator=generator, device=device)
+            return sample(decoder, draws[part.rows], self.decoding)
+        found = beam_search(decoder, len(part.images), self.beam, device, count)
         return [(captions * count)[:count] for captions in found]  # a beam may find fewer

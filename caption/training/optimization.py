@@ -28,8 +28,8 @@ class Optimization:
         self.kept = copy.deepcopy(network).requires_grad_(False) if self.horizon else network
         """The network to validate and to save."""
 
-    def step(self, loss: Tensor, rate: float, steps_taken: int) -> None:
-        self.scaler.scale(loss).backward()
+    def step(self, rate: float, steps_taken: int) -> None:
+        """Apply the gradients of a loss that `scaler` has scaled, and clear them."""
         if self.config.max_gradient_norm is not None:
             self.scaler.unscale_(self.optimizer)
             torch.nn.utils.clip_grad_norm_(

@@ -22,7 +22,7 @@ from extract.store.text import parse_json, read_json, read_text
 FORMAT_VERSION = 1
 CONFIG_NAME, RUN_NAME, STATE_NAME = "config.json", "run.json", "state.safetensors"
 METRICS_NAME, CURVES_NAME = "metrics.jsonl", "tensorboard"
-_FREE_TO_CHANGE = ("preset", "checkpoint_seconds")
+_FREE_TO_CHANGE = ("preset", "checkpoint_seconds", "accumulation")
 
 
 @dataclass
@@ -135,13 +135,16 @@ class RunFolder:
         )
 
 
-def describe_environment(device: torch.device, dtype: torch.dtype) -> dict[str, Any]:
+def describe_environment(
+    device: torch.device, dtype: torch.dtype, processes: int
+) -> dict[str, Any]:
     packages = ("multiview-caption", "torch", "numpy", "lmdb")
     return {
         "python": platform.python_version(),
         "platform": platform.platform(),
         "versions": {p: it.version for p in packages for it in metadata.distributions(name=p)},
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "processes": processes,
         "threads": torch.get_num_threads(),
         "precision": str(dtype).removeprefix("torch."),
     }

@@ -15,7 +15,9 @@ class TrainingConfig:
     epochs: int = 15
     """Of cross-entropy training."""
     batch_size: int = 10
-    """Images per step, each with all of its captions."""
+    """Images per step, each with all of its captions, on all processes together."""
+    accumulation: int = 1
+    """Each process runs its share of a batch in this many passes, which takes less memory."""
     learning_rate: float = 3e-4
     """The peak."""
     schedule: Literal["paper", "cosine"] = "paper"
@@ -36,7 +38,7 @@ class TrainingConfig:
     """Save the state this often, or less often if saving would take over 5% of the time."""
 
     def __post_init__(self) -> None:
-        checks.at_least(self, 1, "batch_size")
+        checks.at_least(self, 1, "batch_size", "accumulation")
         checks.at_least(self, 0, "epochs", "learning_rate", "weight_decay", "max_gradient_norm")
         checks.at_least(self, 0, "average_epochs", "seed", "checkpoint_seconds")
         checks.fraction(self, "warmup", "adam_beta2", "label_smoothing", "region_dropout")

@@ -1,11 +1,15 @@
 """The training loop. Each step is a function of the state and the step's number alone, so a run
-that resumes from any saved step ends with the same weights as one that never stopped."""
+that resumes from any saved step ends with the same weights as one that never stopped.
+
+Of several processes only the leader keeps measures and writes. It does so where the others wait
+for it anyway, and any error there reaches them all.
+"""
 
 import logging
 import math
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,13 +17,18 @@ import torch
 from torch import Tensor
 
 from caption.models.interface import Captioner
+from caption.precision import autocast
 from caption.saved_model import WEIGHTS_NAME, read_tensors, write_tensors
 from caption.training.curves import Curves
-from caption.training.loading import Batch, Loader
-from caption.training.objectives import CrossEntropy, Measures, SelfCritical
+from caption.training.gradients import Gradients
+from caption.training.loading import Loader
+from caption.training.objectives import CrossEntropy, Measures, Objective, SelfCritical
 from caption.training.optimization import Optimization
+from caption.training.parts import cut
+from caption.training.region_dropout import RegionDropout
 from caption.training.run_folder import CURVES_NAME, Progress, RunFolder
 from caption.training.settings import Settings
+from caption.training.team import Stopped, Team
 from caption.training.validation import Validator
 from extract.store.errors import InputError, JobError
 from extract.store.progress import track
@@ -32,8 +41,9 @@ STEPS_PER_READING = 20
 
 
 class Trainer:
-    objective: Callable[[Captioner, Batch], Measures]
+    gradients: Gradients
     optimization: Optimization
+    _stop_requested: Callable[[], bool]
 
     def __init__(
         self,
@@ -43,24 +53,31 @@ class Trainer:
         validation: Loader,
         folder: RunFolder,
         dtype: torch.dtype,
+        team: Team,
     ) -> None:
         self.network, self.settings, self.config = network, settings, settings.training
-        self.loader, self.validate = training, Validator(validation)
-        self.folder, self.dtype = folder, dtype
+        self.loader, self.validate = training, Validator(validation, team)
+        self.folder, self.dtype, self.team = folder, dtype, team
+        self.dropout = None
+        if share := self.config.region_dropout:
+            keys = training.corpus.keys
+            self.dropout = RegionDropout(share, training.spec.inputs, training.store, keys)
         self.steps_per_epoch = math.ceil(len(training.corpus) / self.config.batch_size)
         self.epochs = self.config.epochs + settings.self_critical.self_critical_epochs
         self.progress = Progress()
+        self.images_seen = 0
+        """Since this process started, counting an image once in each epoch."""
         self._unread: list[Measures] = []
         self._saved_step = 0
         self._save_due = time.monotonic() + self.config.checkpoint_seconds
 
     def run(self) -> Progress:
-        saved = self.folder.load_state()
+        saved = self.team.lead(self.folder.load_state)
         if saved:
             self.progress, self._saved_step = saved[0], saved[0].step
         first = max((line["epoch"] for line in self.progress.history), default=0) + 1
         if first > self.epochs:
-            self.folder.save_metrics(self.progress)
+            self.team.lead(lambda: self.folder.save_metrics(self.progress))
             log.info("%s has finished its %d epochs already.", self.folder.path, self.epochs)
             return self.progress
         if saved and not saved[1]:
@@ -72,97 +89,130 @@ class Trainer:
         if saved:
             log.info("Resuming at step %d of %d in epoch %d.", done, self.steps_per_epoch, first)
 
-        self.curves = Curves(self.folder.path / CURVES_NAME, self.progress.step)
-        with closing(self.curves):
+        self.team.lead(self._open_curves)
+        with deferred_stop() as self._stop_requested:
             try:
-                for epoch in range(first, self.epochs + 1):
-                    opens_phase = epoch in (1, self.config.epochs + 1)
-                    if epoch == first or opens_phase:
-                        self._begin_phase(epoch)
-                    if saved and (done or not opens_phase):
-                        self.optimization.restore(saved[1])
-                        if self.progress.scaler:
-                            self.optimization.scaler.load_state_dict(self.progress.scaler)
-                    saved = None
-                    self._train(epoch)
-                    self._finish(epoch)
+                with self._saving_if_interrupted():
+                    for epoch in range(first, self.epochs + 1):
+                        opens_phase = epoch in (1, self.config.epochs + 1)
+                        if epoch == first or opens_phase:
+                            self._begin_phase(epoch)
+                        if saved and (done or not opens_phase):
+                            self.optimization.restore(saved[1])
+                            if self.progress.scaler:
+                                self.optimization.scaler.load_state_dict(self.progress.scaler)
+                        saved = None
+                        self._train(epoch)
+                        self._finish(epoch)
+                return self.progress
+            except Stopped:
+                pass  # the signal takes effect after the block
             except FloatingPointError:
+                kept = self.team.lead(lambda: self._saved_step)
                 raise JobError(
                     f"Training stopped: the loss or a weight is not finite, by step "
                     f"{self.progress.step}. {self.folder.path} keeps its last good state (step "
-                    f"{self._saved_step}) and any best model. Try a lower --set learning_rate, or "
+                    f"{kept}) and any best model. Try a lower --set learning_rate, or "
                     "--precision fp32, with another --out or --overwrite."
                 ) from None
-        return self.progress
+        raise KeyboardInterrupt  # it was sent to another process
+
+    @contextmanager
+    def _saving_if_interrupted(self) -> Iterator[None]:
+        """A stop or a damaged shard comes between two steps, so the state is sound."""
+
+        def save() -> None:
+            if self.progress.step > self._saved_step:
+                self._save()
+            log.info("Saved step %d.", self.progress.step)
+
+        try:
+            yield
+        except (Stopped, InputError):
+            self.team.lead(save)
+            raise
+
+    def _check_stop(self) -> None:
+        if self._stop_requested():
+            raise Stopped
+
+    def _open_curves(self) -> None:
+        self.curves = Curves(self.folder.path / CURVES_NAME, self.progress.step)
 
     def _is_self_critical(self, epoch: int) -> bool:
         return epoch > self.config.epochs
 
     def _begin_phase(self, epoch: int) -> None:
         second, settings = self._is_self_critical(epoch), self.settings
+        objective: Objective = CrossEntropy(self.config.label_smoothing)
         if second:
-            self.objective = SelfCritical(
-                settings.self_critical, self.loader.corpus, settings.decoding
-            )
+            objective = SelfCritical(settings.self_critical, self.loader.corpus, settings.decoding)
             if self.progress.history:
-                self.network.load_state_dict(read_tensors(self.folder.path / WEIGHTS_NAME)[0])
-        else:
-            self.objective = CrossEntropy(self.config.label_smoothing)
+                best = self.team.lead(lambda: read_tensors(self.folder.path / WEIGHTS_NAME)[0])
+                self.network.load_state_dict(best)
         tuning = settings.words.tune_embedding
         self.network.embedding.requires_grad_(tuning == "always" or (second and tuning != "never"))
         self.optimization = Optimization(
             self.network, self.config, self.steps_per_epoch, self.dtype
         )
+        self.gradients = Gradients(
+            self.network, objective, self.optimization.scaler, self.dtype, self.team
+        )
         if second and not self.progress.history:  # the model from --init is the one to beat
             self._finish(0)
 
     def _train(self, epoch: int) -> None:
-        config, progress = self.config, self.progress
+        config, progress, team = self.config, self.progress, self.team
         order = np.random.default_rng([config.seed, epoch]).permutation(len(self.loader.corpus))
-        start = (epoch - 1) * self.steps_per_epoch
-        plan = [
-            (order[n * config.batch_size :][: config.batch_size], (config.seed, epoch, n))
-            for n in range(progress.step - start, self.steps_per_epoch)
-        ]
+        numbers = range(progress.step - (epoch - 1) * self.steps_per_epoch, self.steps_per_epoch)
+        wholes = {n: order[n * config.batch_size :][: config.batch_size] for n in numbers}
+        plan = (cut(wholes[n], (config.seed, epoch, n), team, config.accumulation) for n in numbers)
         second = self._is_self_critical(epoch)
         phase_start = config.epochs * self.steps_per_epoch if second else 0
         self._clock = time.monotonic()
         with (
-            track(f"Epoch {epoch}/{self.epochs}", sum(len(part) for part, _ in plan)) as advance,
-            closing(self.loader.batches(plan, config.region_dropout)) as batches,
-            deferred_stop() as stop_requested,
+            track(f"Epoch {epoch}/{self.epochs}", sum(map(len, wholes.values()))) as advance,
+            closing(self.loader.batches(plan, self.dropout)) as loaded,
         ):
-            for batch in batches:
+            for whole in wholes.values():
+                with team.together():
+                    self._keep_up()
+                    self._check_stop()
+                    batches = next(loaded)
                 self.rate = (
                     self.settings.self_critical.self_critical_rate
                     if second
                     else config.rate(progress.step, self.steps_per_epoch)
                 )
-                seed = np.random.SeedSequence([config.seed, progress.step]).generate_state(1)
-                torch.manual_seed(int(seed[0]))
-                with self._autocast():
-                    measures = self.objective(self.network, batch)
+                measures = self.gradients(batches, (config.seed, progress.step))
                 progress.step += 1
-                self.optimization.step(measures["loss"], self.rate, progress.step - phase_start)
-                self._unread.append({name: value.detach() for name, value in measures.items()})
-                advance(len(batch.images))
-                if stop_requested():
-                    self._save()
-                    log.info("Saved step %d.", progress.step)
-                    break
-                if time.monotonic() >= self._save_due:
-                    self._save()
-                elif progress.step % STEPS_PER_READING == 0:
-                    self._read_measures()
+                self.optimization.step(self.rate, progress.step - phase_start)
+                if team.leads:
+                    self._unread.append(measures)
+                self.images_seen += len(whole)
+                advance(len(whole))
+            with team.together():
+                self._keep_up()
+                self._read_measures()
+
+    def _keep_up(self) -> None:
+        """Save the state, or read the measures, if the last step has made that due."""
+        if self._unread and time.monotonic() >= self._save_due:
+            self._save()
+        elif self.progress.step % STEPS_PER_READING == 0:
             self._read_measures()
 
     def _finish(self, epoch: int) -> None:
-        """Validate, then save the model if it is the best, then the state that says so."""
-        progress = self.progress
         if epoch == self.config.epochs + 1:
-            self._save()  # a resumed run must not begin this phase from a model that it made
-        with self._autocast():
-            scores = self.validate(self.optimization.kept)
+            # A resumed run must not begin this phase from a model that it made.
+            self.team.lead(self._save)
+        with autocast(self.loader.device, self.dtype):
+            scores = self.validate(self.optimization.kept, self._check_stop)
+        self.progress.history = self.team.lead(lambda: self._record(epoch, scores))
+
+    def _record(self, epoch: int, scores: dict[str, float]) -> list[dict[str, Any]]:
+        """Save the model if it is the best, then the state that says so. Gives the history."""
+        progress = self.progress
         sums, progress.sums = progress.sums, {}
         seconds = sums.pop("seconds", 0.0)
         phase = "self_critical" if self._is_self_critical(epoch) else "cross_entropy"
@@ -187,7 +237,9 @@ class Trainer:
             "Epoch %d/%d: %s%s",
             *(epoch, self.epochs, ", ".join(f"{name} {line[name]:.3f}" for name in shown)),
             " (best)" if progress.best is line else "",
+            extra={"event": "epoch", "fields": line},
         )
+        return progress.history
 
     def _read_measures(self) -> None:
         if not self._unread:
@@ -215,10 +267,6 @@ class Trainer:
         self._saved_step, now = self.progress.step, time.monotonic()
         interval = self.config.checkpoint_seconds
         self._save_due = now + (interval and max(interval, 20 * (now - started)))
-
-    def _autocast(self) -> torch.autocast:
-        enabled = self.dtype != torch.float32
-        return torch.autocast(self.loader.device.type, self.dtype, enabled=enabled)
 
 
 def _require_finite(tensors: dict[str, Tensor]) -> None:

@@ -1,6 +1,8 @@
 """Scoring a captioner on the validation split."""
 
 import math
+from collections.abc import Callable
+from contextlib import closing
 
 import numpy as np
 import torch
@@ -9,38 +11,57 @@ import torch.nn.functional as F
 from caption.decoding.beam import beam_search
 from caption.metrics.cider import CiderD
 from caption.models.interface import Captioner
-from caption.training.loading import Loader
+from caption.training.loading import Batch, Loader
+from caption.training.parts import Part
+from caption.training.team import Team
 from extract.store.progress import track
 
 BATCH_SIZE = 32
 
 
 class Validator:
-    def __init__(self, loader: Loader) -> None:
-        self.loader = loader
+    def __init__(self, loader: Loader, team: Team) -> None:
+        """The processes take the batches in turn, and all get the same scores."""
+        self.loader, self.team = loader, team
         self.cider = CiderD([loader.corpus.references(i) for i in range(len(loader.corpus))])
 
     @torch.no_grad()
-    def __call__(self, network: Captioner) -> dict[str, float]:
+    def __call__(self, network: Captioner, check_stop: Callable[[], None]) -> dict[str, float]:
         """CIDEr (×100) of beam search's captions, and the references' loss per token."""
         network.eval()
-        config, images = self.loader.spec.decoding, np.arange(len(self.loader.corpus))
-        plan = [(images[i : i + BATCH_SIZE], ()) for i in range(0, len(images), BATCH_SIZE)]
+        team, images = self.team, np.arange(len(self.loader.corpus))
+        starts = range(0, len(images), BATCH_SIZE)[team.rank :: team.size]
+        plan = [[Part(images, slice(start, start + BATCH_SIZE))] for start in starts]
+        results = {}
+        with (
+            team.together(),
+            track("Validating", len(images)) as advance,
+            closing(self.loader.batches(plan)) as batches,
+        ):
+            for start, (batch,) in zip(starts, batches, strict=True):
+                check_stop()
+                results[start] = self._score(network, batch)
+                advance(min(BATCH_SIZE * team.size, len(images) - start))
+        for share in team.gather(results):
+            results |= share
         captions, loss, tokens = [], 0.0, 0
-        with track("Validating", len(images)) as advance:
-            for batch in self.loader.batches(plan):
-                encoded, targets = network.encode(batch.views), batch.captions.targets
-                logits = network.score(encoded, batch.captions).logits
-                loss += F.cross_entropy(logits.float(), targets, reduction="sum").item()
-                tokens += len(targets)
-                if not math.isfinite(loss):
-                    raise FloatingPointError
-                decoder = network.start(encoded, config.beam, config.max_length + 1)
-                found = beam_search(decoder, len(batch.images), config, self.loader.device)
-                captions += [best.words for best, *_ in found]
-                advance(len(batch.images))
+        for _, (found, batch_loss, batch_tokens) in sorted(results.items()):
+            captions += found
+            loss, tokens = loss + batch_loss, tokens + batch_tokens
         return {
             "CIDEr": 100 * float(self.cider.score(captions, images).mean()),
             "val_loss": loss / tokens,
             "perplexity": math.exp(min(loss / tokens, 700)),
         }
+
+    def _score(self, network: Captioner, batch: Batch) -> tuple[list[list[int]], float, int]:
+        """The captions, and the references' summed loss and number of tokens."""
+        config, targets = self.loader.spec.decoding, batch.captions.targets
+        encoded = network.encode(batch.views)
+        logits = network.score(encoded, batch.captions).logits
+        loss = F.cross_entropy(logits.float(), targets, reduction="sum").item()
+        if not math.isfinite(loss):
+            raise FloatingPointError
+        decoder = network.start(encoded, config.beam, config.max_length + 1)
+        found = beam_search(decoder, len(batch.part.images), config, self.loader.device)
+        return [best.words for best, *_ in found], loss, len(targets)

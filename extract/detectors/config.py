@@ -16,6 +16,7 @@ import detectron2
 import yaml
 from detectron2.config import CfgNode, get_cfg
 
+from extract.store.config_text import parse_yaml
 from extract.store.errors import InputError
 from extract.store.text import read_text
 
@@ -85,11 +86,14 @@ def make_config(settings: Settings, origin: str, base: CfgNode | None = None) ->
             close = difflib.get_close_matches(key, defaults, 1)
             hint = f" Did you mean {close[0]}?" if close else ""
             raise InputError(f"{origin}: detectron2 has no key {key}.{hint}")
+        is_needed = key.startswith(("INPUT.", "MODEL.")) and defaults[key] not in (None, "")
+        if value is None and is_needed:
+            raise InputError(f"{origin}: {key} is empty. Give a value such as {defaults[key]!r}.")
         try:
             config.merge_from_list([key, _like(defaults[key], value)])
-        except (ValueError, AssertionError) as error:
+        except (ValueError, AssertionError, TypeError, RecursionError, MemoryError) as error:
             raise InputError(
-                f"{origin}: {key} takes a value such as {defaults[key]!r}, not {value!r}."
+                f"{origin}: {key} takes a value such as {defaults[key]!r}, not {value!r:.200}."
             ) from error
     return config
 
@@ -99,7 +103,7 @@ def _like(default: Any, value: Any) -> Any:
     if isinstance(value, str) and not isinstance(default, str):
         try:
             value = literal_eval(value)
-        except (ValueError, SyntaxError):
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return {"true": True, "false": False}.get(value.lower(), value)
     if type(value) is int and isinstance(default, float):
         return float(value)
@@ -135,13 +139,7 @@ def read_config(path: Path) -> CfgNode:
 def _read_settings(path: Path, children: tuple[Path, ...]) -> Settings:
     if path.resolve() in children:
         raise InputError(f"{path} is its own _BASE_.")
-    try:
-        tree = yaml.load(read_text(path), _loader())
-    except yaml.YAMLError as error:
-        raise InputError(
-            f"{path} is not plain YAML, and code in a config is never run. Write the values "
-            f"out. {' '.join(str(error).split())}"
-        ) from error
+    tree = parse_yaml(read_text(path), str(path), _loader())
     if not isinstance(tree, dict):
         raise InputError(f"{path} is not a detectron2 config: it has no sections.")
     settings = flatten(tree)
@@ -163,7 +161,7 @@ def _loader() -> type[yaml.SafeLoader]:
     def octaves(loader: Loader, node: Any) -> list[list[float]]:
         source = "".join(map(str, sequence(loader, node)))
         if not (found := _OCTAVES.fullmatch("".join(source.split()))):
-            raise yaml.YAMLError(f"It asks to evaluate {source!r}.")
+            raise yaml.constructor.ConstructorError(problem=f"It asks to evaluate {source!r}.")
         sizes = map(int, found[1].split(","))
         return [[size, size * 2 ** (1 / 3), size * 2 ** (2 / 3)] for size in sizes]
 

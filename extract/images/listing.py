@@ -11,6 +11,7 @@ from typing import NamedTuple
 from extract.images.location import member_location, parse_location, size_and_time
 from extract.store.errors import InputError
 from extract.store.keys import show_keys
+from extract.store.lists import listed_paths
 from extract.store.tars import (
     COMPRESSED,
     Member,
@@ -146,9 +147,9 @@ def _is_image(name: str, path: str, member: Member | None = None) -> bool:
     suffix = name[name.rfind(".") :].lower()
     if suffix in IMAGE_SUFFIXES:
         return True
-    if suffix in _NEVER_IMAGES or not Path(path).is_file():
-        return False
     try:
+        if suffix in _NEVER_IMAGES or not Path(path).is_file():
+            return False
         with Path(path).open("rb") as file:
             head = file.read(16) if member is None else member.read(file.fileno(), 16)
     except (OSError, UnreadableMember):
@@ -157,26 +158,8 @@ def _is_image(name: str, path: str, member: Member | None = None) -> bool:
 
 
 def _listed(listing: Path) -> Iterator[ImageFile]:
-    """One path a line, relative to the list's folder or else to the working folder."""
-    any_exists, keys = False, []
-    for line in read_text(listing).split("\n"):
-        if not (key := line.strip().strip('"')):
-            continue
-        if "\0" in key:
-            raise InputError(f"{listing} is not a text file: the line {key[:60]!r} holds NUL.")
-        names = dict.fromkeys([key, key.replace("\\", "/")])
-        places = [str(base / name) for base in (listing.parent, Path()) for name in names]
-        path = next(filter(os.path.lexists, places), None)
-        if path is None and key.startswith("#"):
-            continue
-        any_exists = any_exists or path is not None
-        keys.append(key)
+    for key, path in listed_paths(listing, read_text(listing, file_names=True)):
         if is_tar_name(key):
-            yield from _members(path or places[0], key)
+            yield from _members(path, key)
         else:
-            yield ImageFile(key, path or places[0])
-    if keys and not any_exists:
-        raise InputError(
-            f"{listing} is not an image, and as a list it names no file that exists, beside it or "
-            f"in the working folder: {show_keys(keys)}."
-        )
+            yield ImageFile(key, path)

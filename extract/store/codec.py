@@ -51,7 +51,14 @@ def unpack(content: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             name: np.frombuffer(content, dtype, math.prod(shape), start + offset).reshape(shape)
             for name, (dtype, shape, offset) in fields.pop("arrays").items()
         }
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise DamagedStoreError(f"its header is malformed ({error})") from error
     return fields, arrays
 

@@ -60,11 +60,12 @@ def _is_running(process: int) -> bool:
 
 
 @contextmanager
-def exclusive(path: Path, busy: str) -> Iterator[None]:
-    """Lock the file `path`, or raise `InputError(busy)`. A lock dies with its process."""
+def exclusive(path: Path, busy: str | None) -> Iterator[None]:
+    """Lock the file `path`, or raise `InputError(busy)`; without `busy`, wait for the lock. A lock
+    dies with its process."""
     with path.open("ab") as file:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if busy is None else fcntl.LOCK_NB))
         except BlockingIOError:
             raise InputError(busy) from None
         yield

@@ -6,7 +6,9 @@ from collections.abc import Callable, Hashable, Iterable
 from itertools import islice
 from typing import NamedTuple
 
-IMAGE_SUFFIX = r"\.(?:jpe?g|jpe|jfif|png|webp|tiff?|bmp|gif|hei[cf]|avif|jp2|p[bgnp]m)"
+IMAGE_SUFFIX = (
+    r"\.(?:jpe?g|jpe|jfif|mpo|a?png|webp|tiff?|bmp|gif|hei[cf]|hif|avif|jp2|j2k|p[bgnp]m|psd)"
+)
 
 _IMAGE = re.compile(IMAGE_SUFFIX + r"\Z", re.IGNORECASE)
 _FEATURE_SUFFIXES = (".npz", ".npy", ".pth", ".pt")
@@ -86,6 +88,8 @@ def _moved(name: _Path, key: _Path, on_both_sides: set[tuple[str, ...]]) -> bool
     """Whether paths in different folders are one file whose folder was renamed."""
     if name.folders in on_both_sides or key.folders in on_both_sides:
         return False
+    if all(any(part.lower().endswith(".tar") for part in path.folders) for path in (name, key)):
+        return False  # every data set's shards number their members alike
     return not (_COUNTER.fullmatch(_stem(name.file)) and _COUNTER.fullmatch(_stem(key.file)))
 
 

@@ -1,11 +1,15 @@
 """The list of inputs that a job passed over, each with its reason."""
 
+import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from extract.store.files import json_bytes, write_bytes
+from extract.store.errors import InputError
+from extract.store.files import exclusive, json_bytes, write_bytes
+from extract.store.parts import Part
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +27,33 @@ def skipped_path(out: Path) -> Path:
     return out / SKIPPED_NAME if out.is_dir() else out.with_name(f"{out.name}.{SKIPPED_NAME}")
 
 
-def write_skipped(out: Path, skipped: Iterable[Skipped]) -> None:
-    """Replace the list that belongs to `out`; with nothing skipped, remove it."""
+def read_skipped(out: Path) -> list[Skipped]:
+    if not (path := skipped_path(out)).exists():
+        return []
+    try:
+        return [Skipped(**json.loads(line)) for line in path.read_bytes().splitlines()]
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is not a list of skipped images. Delete it.") from error
+
+
+def write_skipped(out: Path, skipped: Sequence[Skipped], part: Part | None = None) -> None:
+    """Replace the list that belongs to `out`; with nothing skipped, remove it. Of the list in a
+    folder that a job array shares, only the lines of `part` are replaced."""
     path = skipped_path(out)
-    lines = [json_bytes({"image": item.image, "reason": item.reason}) for item in skipped]
-    if lines:
-        write_bytes(path, b"".join(lines))
-        log.warning("%d skipped; the reasons are in %s", len(lines), path)
-    elif path.exists():
-        path.unlink(missing_ok=True)
+    with ExitStack() as stack:
+        listed = skipped
+        if part is not None and out.is_dir() and (skipped or path.exists()):
+            stack.enter_context(exclusive(out / ".skipped.lock", None))
+            others = (item for item in read_skipped(out) if item.image not in part)
+            listed = sorted([*others, *skipped], key=lambda item: item.image)
+        if listed:
+            write_bytes(path, b"".join(json_bytes(vars(item)) for item in listed))
+        elif path.exists():
+            path.unlink(missing_ok=True)
+    if skipped:
+        log.warning("%d skipped; the reasons are in %s", len(skipped), path)
+
+
+def log_skipped(item: Skipped) -> None:
+    extra = {"event": "skipped", "fields": vars(item)}
+    log.warning("Skipped %s: %s.", item.image, item.reason, extra=extra)

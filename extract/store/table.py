@@ -1,7 +1,7 @@
 """One view's shards, seen as a table with the newest record of each key."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -105,8 +105,13 @@ class ViewTable:
         numbers = set(self._shard_of[list(self.lost.values())].tolist())
         return [s for number, s in enumerate(self.shards) if number in numbers or not s.index]
 
-    def require_whole(self) -> None:
-        if losses := self.losses():
+    def require_whole(self, keys: Container[str] | None = None) -> None:
+        """With `keys`, the loss of other images is no fault."""
+        if keys is not None and not any(key in keys for key in self.lost):
+            losses = [shard for shard in self.shards if not shard.index]
+        else:
+            losses = self.losses()
+        if losses:
             named = "; ".join(f"{shard.path}: {shard.problem}" for shard in losses[:3])
             raise DamagedStoreError(
                 f"The store has {len(losses)} damaged shard(s). {named}. {REPAIR_ADVICE}"

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import stat
 import tarfile
 import zlib
 from collections.abc import Iterator
@@ -72,10 +73,10 @@ def is_tar(path: Path) -> bool:
 
 def read_contents(path: str | Path) -> Contents:
     """The members of a tar. After a damaged stretch, reading goes on at the next sound header."""
-    if os.path.lexists(path) and not Path(path).is_file():
-        return Contents(problem="the tar is not a regular file")
     contents, problems, repeated = Contents(), [], []
     try:
+        if not stat.S_ISREG(Path(path).stat().st_mode):
+            return Contents(problem="the tar is not a regular file")
         with Path(path).open("rb") as file:
             if _COMPRESSED.match(file.read(8)):
                 return Contents(problem=COMPRESSED)

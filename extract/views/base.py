@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from extract.resize import ImageSize, Resize
+from extract.resize import MAX_SIDE, ImageSize, Resize
 from extract.store.errors import InputError
 from extract.store.record import Regions
 from extract.weights import WeightsFile, WeightsSearch
@@ -59,6 +59,15 @@ class ViewRequest:
     """Cells along each side of a backbone's grid. None asks for the view's default."""
     architecture: dict[str, Any] | None = None
     """`View.architecture` from a recipe. With it, `load` must need no config file."""
+
+    def __post_init__(self) -> None:
+        sides = self.image_size if isinstance(self.image_size, tuple | list) else [self.image_size]
+        for size in (*sides, self.grid_size):
+            if size is not None and not (isinstance(size, int) and 1 <= size <= MAX_SIDE):
+                raise InputError(
+                    f"{self.name} is given an image or grid size of {size!r:.40}. The limit is "
+                    f"{MAX_SIDE}."
+                )
 
     @property
     def argument(self) -> str:

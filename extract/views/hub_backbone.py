@@ -1,4 +1,4 @@
-"""`dinov2-s`, and `hf:NAME` for a plain backbone: a transformers model as a grid."""
+"""`dinov2-s`, and `hf:NAME` for a backbone or an image tower: a transformers model as a grid."""
 
 import inspect
 from typing import Any
@@ -27,10 +27,13 @@ class HubBackbone(GridView):
         self.resize = squash(request, (224, 224))
         self.weights = find_weights(request, repository)
         self.model = build_model(request, architecture["config"], self.weights).base_model
-        if self.model.main_input_name != "pixel_values":
+        self._is_tower = hasattr(self.model, "vision_model") and hasattr(self.model, "text_model")
+        if self._is_tower:
+            self.model = self.model.vision_model
+        elif self.model.main_input_name != "pixel_values":
             raise InputError(
-                f"{request.name} is neither a detector nor an image backbone. For the image tower "
-                "of CLIP or SigLIP, use timm:NAME."
+                f"{request.name} is not a detector, an image backbone, or a pair of image and "
+                "text towers such as CLIP."
             )
         self.model.to(self.device)
         resizes = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
@@ -38,12 +41,15 @@ class HubBackbone(GridView):
         self.lay_out_grid(request)
 
     def feature_map(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        output = self.model(pixel_values=inputs, **self._options).last_hidden_state
+        outputs = self.model(pixel_values=inputs, **self._options)
+        output = outputs.last_hidden_state
         if output.ndim == 4:
             return output, output.mean((2, 3))
         config = self.model.config
         stride = config.patch_size * 2 ** (len(getattr(config, "depths", [0])) - 1)
-        return tokens_to_map(output, inputs.shape[2] // stride, inputs.shape[3] // stride)
+        maps, summary = tokens_to_map(output, inputs.shape[2] // stride, inputs.shape[3] // stride)
+        # A tower's pooled vector is the one that was trained to match captions.
+        return maps, outputs.pooler_output if self._is_tower else summary
 
 
 def load(request: ViewRequest) -> HubBackbone:

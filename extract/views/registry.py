@@ -61,7 +61,13 @@ def view_module(name: str) -> str:
 
 
 def load_view(request: "ViewRequest") -> "View":
-    return importlib.import_module(view_module(request.name)).load(request)
+    module = importlib.import_module(view_module(request.name))
+    try:
+        return module.load(request)
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        if request.architecture is None:
+            raise
+        raise InputError(f"The recipe of {request.name} is damaged ({error!r:.300}).") from error
 
 
 def _listed(views: dict[str, str]) -> str:

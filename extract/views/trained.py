@@ -7,6 +7,7 @@ from extract.detectors.stock import Blueprint, detector_view
 from extract.detectors.training.folder import DetectorFolder
 from extract.store.errors import InputError
 from extract.views.base import View, ViewRequest
+from extract.views.budget import within_budget
 from extract.weights import WEIGHTS_VARIABLE
 
 
@@ -29,4 +30,6 @@ def load(request: ViewRequest) -> View:
             )
         return folder.weights
 
-    return detector_view(request, blueprint, request.weights.find(own_weights))
+    weights = request.weights.find(own_weights)
+    with within_budget(request.name, weights):
+        return detector_view(request, blueprint, weights)

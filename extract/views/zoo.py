@@ -14,6 +14,7 @@ from extract.detectors.stock import Blueprint, detector_view
 from extract.download import download
 from extract.store.errors import InputError
 from extract.views.base import View, ViewRequest
+from extract.views.budget import within_budget
 from extract.weights import WeightsFile, cache_folder
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,8 @@ def load(request: ViewRequest) -> View:
         weights = _zoo_weights(request, zoo_name)
     else:
         weights = request.weights.find(lambda: _own_weights(request, blueprint.config, path))
-    return detector_view(request, blueprint, weights, rank)
+    with within_budget(request.name, weights):
+        return detector_view(request, blueprint, weights, rank)
 
 
 def _zoo_name(argument: str) -> str | None:

@@ -10,27 +10,34 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from caption.captioning import Caption, Choice, Features
+from caption.captioning import Choice
 from caption.data import default_captions, read_captions
 from caption.data.splits import split_named
 from extract.boxes import read_boxes
+from extract.cluster import first_file
 from extract.images.listing import list_images
 from extract.store.errors import InputError
 from extract.store.keys import coco_id
+from extract.store.parts import Part
 from extract.store.paths import PathName, as_paths
 from extract.store.progress import Advance, track
 from extract.store.record import content_hash
-from extract.store.skipped import Skipped, write_skipped
-from pipelines.captioning.journal import Journal, Line, hidden_beside
-from pipelines.captioning.model import BATCH_SIZE, load_writer
-from pipelines.captioning.outputs import FORMATS, FileOutput, Output, SidecarOutput, StandardOutput
-from pipelines.captioning.sources import Item, PhotoSource, StoreSource
+from extract.store.skipped import Skipped, log_skipped, write_skipped
+from extract.store.summary import log_summary
+from pipelines.captioning.journal import Journal, Line
+from pipelines.captioning.model import load_writer
+from pipelines.captioning.outputs import (
+    FileOutput,
+    Output,
+    SidecarOutput,
+    StandardOutput,
+    choose_format,
+)
+from pipelines.captioning.sources import StoreSource
+from pipelines.captioning.work import CaptionWork, Outcome
+from pipelines.ray_cluster import open_cluster
 
 log = logging.getLogger(__name__)
-
-GPU_BATCH_SIZE = 256
-LONGEST_WAIT_SECONDS = 3.0
-"""Slow views make for smaller batches, so that finished work never waits long to be written."""
 
 
 @dataclass(frozen=True)
@@ -57,36 +64,51 @@ def caption_images(
     workers: int | None = None,
     precision: str | None = None,
     device: str | None = None,
+    shard: str | None = None,
+    ray: str | bool | None = None,
     **options: Any,
 ) -> CaptioningResult:
     """Caption what `out` lacks. The arguments are `caption-images`' flags, and `options` are
     those of `Model.caption`."""
     target = None if out is None or str(out) in ("-", "/dev/stdout") else Path(out)
-    format = _choose_format(format, target)
+    format = choose_format(format, target)
     if features and (images or boxes or weights):
         raise InputError("--features takes the place of IMAGES, --boxes and --weights.")
     if features and format == "txt" and target is None:
         raise InputError("A store has no images to put sidecars beside. Give --out a folder.")
     choice = Choice.taken_from(options)
+    part = None if shard is None else Part.parse(shard)
     split = split and split_named(split)
     if choice.n_best > 1 and format != "jsonl":
         raise InputError(f"The format {format} holds one caption per image. --n-best needs jsonl.")
 
     sources = [] if features else as_paths("images" if images is None else images)
     files = {image.key: image for image in list_images(sources)} if not features else {}
-    writer = load_writer(model, device, precision)
-    config = writer.decoding(choice, **options)
-    stores = StoreSource(writer.models, as_paths(features)) if features else None
-    keys = stores.keys if stores else list(files)
-    keys, ids = _select(keys, captions, split, image_column, caption_column)
-    if format == "coco":
-        ids = _coco_ids(keys) | ids
-    given = read_boxes(Path(boxes), keys) if boxes else None
 
     with ExitStack() as stack:
+        cluster = stack.enter_context(open_cluster(ray, device, precision, workers))
+        writer = load_writer(model, "cpu" if cluster else device, precision)
+        work = CaptionWork(
+            writer.models,
+            writer.decoding(choice, **options),
+            choice,
+            [path.absolute() if cluster else path for path in as_paths(features or ())],
+            {name: Path(path) for name, path in (weights or {}).items()},
+            given_boxes=bool(boxes),
+        )
+        stores = StoreSource(writer.models, work.stores) if features else None
+        keys = stores.keys if stores else list(files)
+        keys, ids = _select(keys, captions, split, image_column, caption_column)
+        if format == "coco" or part:  # a part may be merged into COCO results
+            ids = _coco_ids(keys) | ids
+        given = read_boxes(Path(boxes), keys) if boxes else {}
+        if part:
+            keys = [key for key in keys if key in part]
+            log.info("Doing part %s: %s images.", part, f"{len(keys):,}")
+
         output: Output
         if format == "txt":
-            output = SidecarOutput(target, {k: f.path for k, f in files.items()}, overwrite)
+            output = SidecarOutput(target, files, overwrite)
         elif target is None:
             output = StandardOutput(format)
         else:
@@ -95,75 +117,66 @@ def caption_images(
                 "format": format,
                 "split": split,
                 "boxes": boxes and content_hash(Path(boxes).read_bytes()),
-                **asdict(config),
+                "shard": part and str(part),
+                **asdict(work.config),
                 **asdict(choice),
             }
-            path = target if format == "jsonl" else hidden_beside(target, "jsonl")
-            journal = Journal(target, path, settings, overwrite, stack)
-            file_size = stores.file_size if stores else lambda key: _file_size(files[key].path)
-            output = FileOutput(format, journal, file_size, whole=split is not None)
+            journal = Journal(target, settings, overwrite, stack)
+            file_size = stores.file_size if stores else lambda key: files[key].size()
+            output = FileOutput(
+                format, journal, file_size, whole=split is not None, may_be_empty=bool(part)
+            )
         pending, unplaced = output.pending(keys)
         done = len(keys) - len(pending) - len(unplaced)
 
-        items: Iterable[Item] = ()
-        if pending and stores:
-            items = stack.enter_context(closing(stores.read(pending)))
-        elif pending:
-            photos = PhotoSource(
-                writer.models,
-                {name: Path(path) for name, path in (weights or {}).items()},
-                writer.device,
-                writer.dtype,
-                given_boxes=given is not None,
-                workers=workers,
-            )
-            items = stack.enter_context(closing(photos.read([files[k] for k in pending], given)))
-
-        def lines(batch: Mapping[str, Features]) -> list[Line]:
-            written = writer.write(list(batch.values()), config, choice)
-            pairs = zip(batch.items(), written, strict=True)
-            return [_line(key, ids.get(key), seen, caption) for (key, seen), caption in pairs]
-
+        outcomes: Iterable[Outcome] = ()
+        if pending:
+            photos = (files[key].absolute() if cluster else files[key] for key in pending)
+            wanted = pending if stores else ((photo, given.get(photo.key)) for photo in photos)
+            if cluster:
+                needs = (
+                    str(work.stores[0]) if stores else first_file(map(files.__getitem__, pending))
+                )
+                running = cluster.map(work.start, wanted, len(pending), needs)
+            else:
+                running = work.start(writer.device, writer.dtype, workers, stores)(wanted)
+            outcomes = stack.enter_context(closing(running))
         skipped: list[Skipped] = []
         started = time.monotonic()
-        size = BATCH_SIZE if writer.device.type == "cpu" else GPU_BATCH_SIZE
-        size = max(1, min(size, size * 4 // config.beam))  # wide beams take more memory
         with track("Captioning", len(keys) - done) as advance:
-            output.write(map(lines, _batches(chain(unplaced, items), size, skipped, advance)))
+            output.write(_sorted_out(chain(unplaced, outcomes), ids, skipped, advance))
 
     if format == "txt" and target is not None:
         target.mkdir(parents=True, exist_ok=True)
     elif format == "txt" and len(sources) == 1 and sources[0].is_dir():
         target = sources[0]
     if target is not None:
-        write_skipped(target, skipped)
+        write_skipped(target, skipped, part)
     count = len(keys) - done - len(skipped)
-    if not count and not done:
+    if not (count or done or part):
         raise InputError(f"No image could be used; for {skipped[0].image}, {skipped[0].reason}.")
-    rate = f" at {count / (time.monotonic() - started):.2f} a second" if count else ""
-    log.info("Captioned %s images%s; %d were done already.", f"{count:,}", rate, done)
+    log_summary("captioned", count, done, len(skipped), time.monotonic() - started)
     return CaptioningResult(count, done, skipped)
 
 
-def _file_size(path: str) -> int | None:
-    try:
-        return Path(path).stat().st_size
-    except OSError:
-        return None
-
-
-def _choose_format(format: str | None, out: Path | None) -> str:
-    suffix = out.suffix.lower() if out else ""
-    if format is None and suffix in (".txt", ".tsv"):
-        log.warning("%s will hold JSON Lines. --format chooses another format.", out)
-    format = format or {".json": "coco", ".csv": "csv"}.get(suffix, "jsonl")
-    if format not in FORMATS:
-        raise InputError(f"--format is one of {', '.join(FORMATS)}, not {format!r}.")
-    if format == "txt" and out is not None and out.is_file():
-        raise InputError(f"--format txt writes a file per image, but {out} is not a folder.")
-    if out is not None and out.exists() and not (out.is_file() or out.is_dir()):
-        raise InputError(f"{out} is not a regular file. Leave --out out, and redirect instead.")
-    return format
+def _sorted_out(
+    outcomes: Iterable[Outcome],
+    ids: Mapping[str, int | str],
+    skipped: list[Skipped],
+    advance: Advance,
+) -> Iterator[list[Line]]:
+    """The batches of lines, with their ids. The other outcomes go into `skipped`."""
+    for outcome in outcomes:
+        if isinstance(outcome, Skipped):
+            log_skipped(outcome)
+            skipped.append(outcome)
+            advance(1)
+            continue
+        for line in outcome:
+            if line["image"] in ids:
+                line["image_id"] = ids[line["image"]]
+        yield outcome
+        advance(len(outcome))
 
 
 def _select(
@@ -187,33 +200,3 @@ def _coco_ids(keys: Sequence[str]) -> dict[str, int | str]:
     ids = {key: number for key in keys if (number := coco_id(key)) is not None}
     uses = Counter(ids.values())
     return {key: number for key, number in ids.items() if uses[number] == 1}
-
-
-def _batches(
-    items: Iterable[Item], size: int, skipped: list[Skipped], advance: Advance
-) -> Iterator[dict[str, Features]]:
-    batch: dict[str, Features] = {}
-    due = time.monotonic() + LONGEST_WAIT_SECONDS
-    for item in items:
-        if isinstance(item, Skipped):
-            log.warning("Skipped %s: %s.", item.image, item.reason)
-            skipped.append(item)
-        else:
-            batch[item[0]] = item[1]
-        advance(1)
-        if len(batch) >= size or (batch and time.monotonic() >= due):
-            yield batch
-            batch, due = {}, time.monotonic() + LONGEST_WAIT_SECONDS
-    if batch:
-        yield batch
-
-
-def _line(key: str, id: int | str | None, features: Features, caption: Caption) -> Line:
-    line: Line = {"image": key, "caption": caption.text, "score": caption.score}
-    if (source := next(iter(features[0].values())).source).digest:
-        line["file_size"] = source.size
-    if id is not None:
-        line["image_id"] = id
-    if caption.alternatives:
-        line["alternatives"] = [{"caption": c.text, "score": c.score} for c in caption.alternatives]
-    return line

@@ -23,13 +23,44 @@ def hidden_beside(out: Path, suffix: str) -> Path:
     return out.with_name(f".{out.name}.{suffix}")
 
 
+def journal_path(out: Path, format: str) -> Path:
+    return out if format == "jsonl" else hidden_beside(out, "jsonl")
+
+
+def read_notes(out: Path) -> dict[str, Any]:
+    """The `settings` that made `out`, and whether it is `finished`. Empty if none are known."""
+    path = hidden_beside(out, "settings.json")
+    return read_versioned(path, FORMAT_VERSION) if path.exists() else {}
+
+
+def read_lines(path: Path) -> Iterator[Line]:
+    """The complete lines. A last one that a kill cut short is not among them."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        for number, content in enumerate(file, 1):
+            if not content.endswith(b"\n") or not content.strip():
+                continue
+            try:
+                line = json.loads(content)
+            except ValueError:
+                line = None
+            if not (isinstance(line, dict) and isinstance(line.get("image"), str)):
+                raise InputError(
+                    f"Line {number} of {path} is not a caption line. Delete that line to "
+                    "resume, or start again with --overwrite."
+                )
+            yield line
+
+
 class Journal:
     """For a JSONL `out` it is `out` itself. Other formats are made from a hidden one."""
 
     def __init__(
-        self, out: Path, path: Path, settings: Mapping[str, Any], overwrite: bool, stack: ExitStack
+        self, out: Path, settings: Mapping[str, Any], overwrite: bool, stack: ExitStack
     ) -> None:
-        self.path, self._out = path, out
+        self.path = path = journal_path(out, settings["format"])
+        self._out = out
         self._file: BinaryIO | None = None
         self._stack, self._synced = stack, time.monotonic()
         self._notes = hidden_beside(out, "settings.json")
@@ -42,7 +73,7 @@ class Journal:
         busy = f"Another caption-images is writing {out}. Wait for it, or choose another --out."
         stack.enter_context(exclusive(hidden_beside(out, "lock"), busy))
 
-        stored = read_versioned(self._notes, FORMAT_VERSION) if self._notes.exists() else {}
+        stored = read_notes(out)
         exists = out.exists() and out.stat().st_size > 0
         # A finished output that has since been deleted leaves nothing to protect or to resume.
         started = path.exists() and path.stat().st_size > 0 and not stored.get("finished")
@@ -52,43 +83,28 @@ class Journal:
         self._rendered: list[str] = [] if self._fresh else stored.get("rendered", [])
         if not self._fresh and path != out and exists and _digest(out) not in self._rendered:
             raise self.refusal("was changed after it was written")
-        lines = () if self._fresh else self.lines()
+        lines = () if self._fresh else read_lines(self.path)
         self.done = {line["image"]: line.get("file_size") for line in lines}
         """The keys that have a caption, each with its photo's size in bytes where known."""
 
-    def lines(self) -> Iterator[Line]:
-        """The complete lines. A last one that a kill cut short is not among them."""
-        if not self.path.exists():
-            return
-        with self.path.open("rb") as file:
-            for number, content in enumerate(file, 1):
-                if not content.endswith(b"\n") or not content.strip():
-                    continue
-                try:
-                    line = json.loads(content)
-                except ValueError:
-                    line = None
-                if not (isinstance(line, dict) and isinstance(line.get("image"), str)):
-                    raise InputError(
-                        f"Line {number} of {self.path} is not a caption line. Delete that line to "
-                        "resume, or start again with --overwrite."
-                    )
-                yield line
-
     def append(self, lines: Sequence[Line]) -> None:
-        file = self._open()
-        file.write(b"".join(map(json_bytes, lines)))
-        file.flush()
-        if time.monotonic() - self._synced > SYNC_SECONDS:
-            os.fsync(file.fileno())
-            self._synced = time.monotonic()
+        file, content = self._open(), b"".join(map(json_bytes, lines))
+        try:
+            while content:  # unbuffered, so that closing a file on a full disk cannot fail again
+                content = content[os.write(file.fileno(), content) :]
+            if time.monotonic() - self._synced > SYNC_SECONDS:
+                os.fsync(file.fileno())
+                self._synced = time.monotonic()
+        except OSError as error:
+            error.filename = str(self.path)
+            raise
 
     def finish(self, render: Callable[[Iterable[Line]], Iterable[bytes]]) -> None:
         os.fsync(self._open().fileno())
         if self.path != self._out:
             with atomic_path(self._out) as partial:
                 with partial.open("wb") as file:
-                    file.writelines(render(self.lines()))
+                    file.writelines(render(read_lines(self.path)))
                 # Noted before the rename, so that after a kill either file is known as ours.
                 self._rendered.append(_digest(partial))
                 self._write_notes(finished=False)

@@ -13,14 +13,14 @@ from caption.saved_model import SavedModel
 from extract.images.decode import UnreadableImage, decode_file, decode_image
 from extract.images.listing import ImageFile
 from extract.store.errors import InputError
-from extract.store.paths import PathName, as_paths
+from extract.store.paths import PathName
 from extract.store.skipped import Skipped
 from pipelines.captioning.sources import PhotoSource
 from pipelines.device import choose_device, choose_precision
+from pipelines.model_names import STARTER, find_models
 
 log = logging.getLogger(__name__)
 
-DEFAULT_MODEL = Path("run")
 BATCH_SIZE = 32
 
 Photo = PathName | Image.Image
@@ -29,14 +29,10 @@ Photo = PathName | Image.Image
 def load_writer(
     models: PathName | Sequence[PathName] | None, device: str | None, precision: str | None
 ) -> CaptionWriter:
-    paths = as_paths(models or ())
-    if not paths and not DEFAULT_MODEL.exists():
-        raise InputError(
-            "There is no model in ./run. Name one with --model, or make one with caption-train."
-        )
-    paths, chosen = paths or [DEFAULT_MODEL], choose_device(device)
+    paths, chosen = find_models(models), choose_device(device)
     loaded = [SavedModel.load(path, chosen) for path in paths]
-    log.info("Using the model %s, on %s.", " + ".join(map(str, paths)), chosen)
+    names = ("starter (bundled)" if path == STARTER else str(path) for path in paths)
+    log.info("Using the model %s, on %s.", " + ".join(names), chosen)
     return CaptionWriter(loaded, chosen, choose_precision(precision, chosen))
 
 
@@ -101,6 +97,9 @@ def load_model(
     precision: str | None = None,
     device: str | None = None,
 ) -> Model:
-    """The model in a run's folder (by default `./run`) with its views; several are an ensemble."""
+    """The model in a run's folder, or `"starter"`, with its views; several are an ensemble.
+
+    By default it is `./run` where that exists, and else the starter.
+    """
     paths = {name: Path(path) for name, path in (weights or {}).items()}
     return Model(load_writer(model, device, precision), paths)

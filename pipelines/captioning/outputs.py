@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from extract.images.listing import ImageFile
+from extract.store.errors import InputError
 from extract.store.files import json_bytes, write_bytes
 from extract.store.keys import is_image_name, show_keys
 from extract.store.skipped import Skipped
@@ -16,6 +18,20 @@ from pipelines.captioning.journal import Journal, Line
 log = logging.getLogger(__name__)
 
 FORMATS = ("jsonl", "coco", "csv", "txt")
+
+
+def choose_format(format: str | None, out: Path | None) -> str:
+    suffix = out.suffix.lower() if out else ""
+    if format is None and suffix in (".txt", ".tsv"):
+        log.warning("%s will hold JSON Lines. --format chooses another format.", out)
+    format = format or {".json": "coco", ".csv": "csv"}.get(suffix, "jsonl")
+    if format not in FORMATS:
+        raise InputError(f"--format is one of {', '.join(FORMATS)}, not {format!r}.")
+    if format == "txt" and out is not None and out.is_file():
+        raise InputError(f"--format txt writes a file per image, but {out} is not a folder.")
+    if out is not None and out.exists() and not (out.is_file() or out.is_dir()):
+        raise InputError(f"{out} is not a regular file. Leave --out out, and redirect instead.")
+    return format
 
 
 def _jsonl(lines: Iterable[Line]) -> Iterator[bytes]:
@@ -75,11 +91,19 @@ class StandardOutput(Output):
 
 class FileOutput(Output):
     def __init__(
-        self, format: str, journal: Journal, file_size: Callable[[str], int | None], whole: bool
+        self,
+        format: str,
+        journal: Journal,
+        file_size: Callable[[str], int | None],
+        *,
+        whole: bool,
+        may_be_empty: bool,
     ) -> None:
-        """`whole` says that the output is to hold nothing but the keys asked for: a split."""
+        """`whole` says that the output is to hold nothing but the keys asked for: a split.
+        Unless it `may_be_empty`, a job without a single caption leaves no file."""
         self._render, self._journal = _RENDERERS[format], journal
         self._file_size, self._whole = file_size, whole
+        self._may_be_empty = may_be_empty
 
     def pending(self, keys: Sequence[str]) -> tuple[Sequence[str], list[Skipped]]:
         done = self._journal.done
@@ -94,15 +118,22 @@ class FileOutput(Output):
         for batch in batches:
             self._journal.append(batch)
             any_lines = True
-        if any_lines:
+        if any_lines or self._may_be_empty:
             self._journal.finish(self._render)
 
 
 class SidecarOutput(Output):
     """`x.txt` for `x.jpg`. One that exists is kept, and that is also how the job resumes."""
 
-    def __init__(self, folder: Path | None, images: Mapping[str, str], overwrite: bool) -> None:
-        """Sidecars go into `folder` by key, or else beside the paths in `images`."""
+    def __init__(
+        self, folder: Path | None, images: Mapping[str, ImageFile], overwrite: bool
+    ) -> None:
+        """Sidecars go into `folder` by key, or else beside the `images`."""
+        if folder is None and (packed := [k for k, image in images.items() if image.in_archive]):
+            raise InputError(
+                f"No sidecar can go beside an image in a tar, such as {packed[0]}. Give --out a "
+                "folder."
+            )
         self._folder, self._images, self._overwrite = folder, images, overwrite
 
     def pending(self, keys: Sequence[str]) -> tuple[Sequence[str], list[Skipped]]:
@@ -129,7 +160,7 @@ class SidecarOutput(Output):
 
     def _path(self, key: str) -> Path | None:
         if self._folder is None:
-            return Path(self._images[key]).with_suffix(".txt")
+            return Path(self._images[key].path).with_suffix(".txt")
         name = Path(f"{key.rpartition('.')[0] if is_image_name(key) else key}.txt")
         parts = name.parts[1:] if name.is_absolute() else name.parts
         too_long = any(len(part.encode("utf-8", "replace")) > 255 for part in parts)

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -86,6 +86,7 @@ class PhotoSource:
         given_boxes: bool = False,
         workers: int | None = None,
     ) -> None:
+        self._given_boxes = given_boxes
         self._labels: dict[str, str] = {}
         self._infos: dict[str, ViewInfo] = {}
         self._members: list[dict[str, str]] = []  # each model's views, from name to label
@@ -124,13 +125,27 @@ class PhotoSource:
     def read(
         self, images: Sequence[ImageFile], boxes: Mapping[str, np.ndarray] | None
     ) -> Generator[Item, None, None]:
-        if boxes is not None:
-            yield from (Skipped(image.key, NO_BOXES) for image in images if image.key not in boxes)
-            images = [image for image in images if image.key in boxes]
-        tasks = (self.task(image, boxes[image.key] if boxes else None) for image in images)
-        with closing(self.extractor.run(tasks)) as results:
-            for image, result in zip(images, results, strict=True):
-                yield result if isinstance(result, Skipped) else (image.key, self.features(result))
+        return self.read_each((image, (boxes or {}).get(image.key)) for image in images)
+
+    def read_each(
+        self, photos: Iterable[tuple[ImageFile, np.ndarray | None]]
+    ) -> Generator[Item, None, None]:
+        boxless: list[Skipped] = []
+
+        def tasks() -> Iterator[Task]:
+            for image, boxes in photos:
+                if boxes is None and self._given_boxes:
+                    boxless.append(Skipped(image.key, NO_BOXES))
+                else:
+                    yield self.task(image, boxes)
+
+        with closing(self.extractor.run(tasks())) as results:
+            for result in results:
+                if isinstance(result, Skipped):
+                    yield result
+                else:
+                    yield next(iter(result.values())).key, self.features(result)
+        yield from boxless
 
     def _label(self, view: ViewInfo, source: ViewInfo | None) -> str:
         """A name for a view that is the same for the same features, and otherwise differs."""

@@ -1,6 +1,7 @@
 """What all commands share: their console, their errors and their exit statuses."""
 
 import errno
+import logging
 import signal
 import threading
 from collections.abc import Sized
@@ -11,6 +12,9 @@ import click
 from extract.store.errors import InputError, JobError
 from pipelines import console
 
+log = logging.getLogger(__name__)
+
+_LOG_FORMAT = "multiview-caption.log-format"
 EXIT_FAILED, EXIT_UNUSABLE, EXIT_SKIPPED = 1, 2, 3
 
 _FIXES = {
@@ -32,6 +36,11 @@ def _terminate(number: int, frame: object) -> None:
     raise KeyboardInterrupt
 
 
+def _note_log_format(context: click.Context, _: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        context.meta[_LOG_FORMAT] = value
+
+
 class Command(click.Command):
     """Use as `@click.command(cls=Command)`: expected errors become messages, not tracebacks."""
 
@@ -39,11 +48,33 @@ class Command(click.Command):
         kwargs["context_settings"] = {"help_option_names": ["-h", "--help"]}
         super().__init__(*args, **kwargs)
         click.version_option(package_name="multiview-caption")(self)
+        click.option(
+            "--log-format",
+            type=click.Choice(["text", "json"]),
+            envvar="MULTIVIEW_CAPTION_LOG_FORMAT",
+            show_envvar=True,
+            expose_value=False,
+            callback=_note_log_format,
+            help="json makes each line on stderr an object.  [default: text]",
+        )(self)
 
     def invoke(self, ctx: click.Context) -> Any:
-        console.set_up()
+        as_json = ctx.meta.get(_LOG_FORMAT) == "json"
+        console.set_up(as_json)
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, _terminate)
+        try:
+            return self._invoke_explaining(ctx)
+        except Exception as error:
+            if not as_json or isinstance(error, click.exceptions.Exit | BrokenPipeError):
+                raise
+            status = getattr(error, "exit_code", EXIT_FAILED)
+            expected = isinstance(error, click.ClickException)
+            extra = {"event": "error", "fields": {"status": status}}
+            log.error("%s", error, exc_info=not expected, extra=extra)
+            raise click.exceptions.Exit(status) from error
+
+    def _invoke_explaining(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
@@ -63,6 +94,8 @@ class Command(click.Command):
 
 class Group(Command, click.Group):
     """A `Command` with subcommands."""
+
+    command_class = Command
 
 
 def finish(skipped: Sized) -> None:

@@ -42,6 +42,7 @@ from pipelines.commands.base import Command, finish
 @click.option("--temperature", type=float, default=1.0, show_default=True, help="Of --sample.")
 @click.option("--seed", type=int, default=0, show_default=True, help="Of --sample.")
 @options.photos
+@options.batch_job
 @options.device
 def main(images: tuple[Path, ...], **arguments: Any) -> None:
     """Caption IMAGES: files, folders or list files, by default ./images.

@@ -1,11 +1,16 @@
 """`caption-train`."""
 
+import logging
+import os
+from contextlib import nullcontext
 from typing import Any
 
 import click
 
+from extract.store import progress
 from pipelines.commands import options
 from pipelines.commands.base import Command
+from pipelines.device import local_rank
 
 
 @click.command("caption-train", cls=Command)
@@ -21,8 +26,22 @@ from pipelines.commands.base import Command
 def main(**arguments: Any) -> None:
     """Train a captioner from a feature store, and keep its best model by validation CIDEr.
 
-    Running the command again resumes it.
+    Running the command again resumes it. For several GPUs or machines, start it with
+    `torchrun --nproc-per-node N --no-python caption-train ...`.
     """
     from pipelines.training import train
 
+    if local_rank() is not None and os.environ.get("RANK") != "0":
+        _keep_quiet()
     train(**arguments)
+
+
+def _keep_quiet() -> None:
+    """The first process speaks for all. Errors still show on each."""
+    for package in ("extract", "caption", "pipelines"):
+        logging.getLogger(package).setLevel(logging.ERROR)
+    progress.set_display(lambda title, total, unit: nullcontext(lambda count: None))
+
+
+if __name__ == "__main__":
+    main()

@@ -14,6 +14,7 @@ from pipelines.commands.base import Command, finish
 @click.option("--out", type=options.PATH, default="features", show_default=True, metavar="STORE")
 @options.views
 @options.photos
+@options.batch_job
 @options.device
 def main(images: tuple[Path, ...], out: Path, **settings: Any) -> None:
     """Run views over IMAGES, and store their regions' features in LMDB shards.

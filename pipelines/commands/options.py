@@ -58,6 +58,19 @@ photos = together(
     click.option("--workers", type=POSITIVE, help="Image decoding processes.  [default: by cores]"),
 )
 
+batch_job = together(
+    click.option(
+        "--shard", metavar="I/N", help="Do only part I of N. I runs from 0 to N-1, or from 1 to N."
+    ),
+    click.option(
+        "--ray",
+        is_flag=False,
+        flag_value="",
+        metavar="[ADDRESS]",
+        help="Work on a Ray cluster: HOST:PORT, auto, or else $RAY_ADDRESS or this machine.",
+    ),
+)
+
 views = together(
     click.option(
         "--backbones",
@@ -121,7 +134,7 @@ model = click.option(
     type=PATH,
     multiple=True,
     metavar="RUN",
-    help="A saved model; repeat it for an ensemble.  [default: ./run]",
+    help="A saved model, or starter. Repeat it for an ensemble.  [default: ./run, else starter]",
 )
 
 beam = click.option("--beam", type=POSITIVE, help="The beam's width.  [default: the model's]")

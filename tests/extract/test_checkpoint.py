@@ -72,6 +72,38 @@ def test_runs_no_code(save, path, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_pickled_arrays_of_any_layout_equal_numpys(path, protocol):
+    cube = np.arange(24).reshape(2, 3, 4)
+    arrays = {"c": cube.astype("f2"), "f": cube.T, "k": cube.transpose(1, 2, 0), "flag": cube > 3}
+    arrays |= {"big": cube.astype(">f4"), "strided": cube[:, ::2], "one": np.array(2.5)}
+    save_pickle({**arrays, "words": np.array(["a"]), "any": np.array([{}])}, path, protocol)
+    read = read_checkpoint(path)
+    assert read.keys() == arrays.keys()
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(read[name].numpy(), array)
+        assert read[name].numpy().dtype == array.dtype.newbyteorder("=")
+
+
+def test_an_array_pickled_by_python_2(path):
+    path.write_bytes(
+        b"\x80\x02}U\x01wcnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\x00\x85U\x01b"
+        b"\x87R(K\x01K\x01\x85cnumpy\ndtype\nU\x02f4K\x00K\x01\x87R(K\x03U\x01<NNNJ\xff\xff\xff\xff"
+        b"J\xff\xff\xff\xffK\x00tb\x89U\x04\x00\x00\xc0?tbs."
+    )
+    assert read_checkpoint(path)["w"].tolist() == [1.5]
+
+
+@pytest.mark.parametrize("save", [torch.save, save_pickle])
+def test_a_file_cannot_have_numpy_build_an_array_of_objects(save, path):
+    class Objects:
+        def __reduce__(self):
+            return np.ndarray, ((1,), "O", bytes(8))
+
+    save({**ARRAYS, "pointers": Objects()}, path)
+    torch.testing.assert_close(read_checkpoint(path), TENSORS)
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

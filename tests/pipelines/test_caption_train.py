@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from caption.training import objectives, run_folder
 from caption.training.run_folder import RunFolder
+from tests.pipelines.training_runs import assert_same_run
 from tests.support import SUBJECTS, lines, run, sets, start, toy_data, wait_until
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "run-v1"
@@ -33,14 +34,6 @@ def accuracy(truth, *models):
 
 def read(path):
     return json.loads(Path(path).read_text())
-
-
-def assert_same_run(first, second):
-    for name in ("model.safetensors", "state.safetensors"):
-        ours, theirs = (load_file(Path(folder, name)) for folder in (first, second))
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
-    ours, theirs = (lines(Path(folder, "metrics.jsonl")) for folder in (first, second))
-    assert [line | {"seconds": 0} for line in ours] == [line | {"seconds": 0} for line in theirs]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +65,7 @@ def test_one_view_tells_only_half(truth):
 def test_the_best_epoch_is_kept_and_curves_are_written(truth, monkeypatch):
     scores, weights = iter([10.0, 30.0, 20.0]), []
 
-    def validate(self, network):
+    def validate(self, network, check_stop):
         weights.append({name: value.clone() for name, value in network.state_dict().items()})
         return {"CIDEr": next(scores), "val_loss": 1.0}
 
@@ -139,10 +132,10 @@ def test_a_finished_run_is_left_alone_and_other_settings_are_refused(truth):
 def test_a_non_finite_loss_stops_with_the_last_good_state(truth, monkeypatch):
     honest, calls = objectives.CrossEntropy.__call__, iter(range(100))
 
-    def spoiled(self, network, batch):
-        return {
-            "loss": honest(self, network, batch)["loss"] * (1 if next(calls) < 7 else torch.nan)
-        }
+    def spoiled(self, *arguments):
+        outcome = honest(self, *arguments)
+        outcome.per_word["loss"] *= 1 if next(calls) < 7 else torch.nan
+        return outcome
 
     with monkeypatch.context() as patch:
         patch.setattr(objectives.CrossEntropy, "__call__", spoiled)

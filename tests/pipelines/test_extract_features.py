@@ -12,6 +12,7 @@ from PIL import Image
 from extract.store.store import FeatureStore
 from extract.views.timm_backbone import TimmBackbone
 from pipelines.demo import draw_scenes
+from tests.jobs import assert_same_features
 from tests.support import lines, random_resnet, run, start, wait_until
 
 SECOND = "timm:resnet18"
@@ -30,17 +31,6 @@ def extract(tmp_path, monkeypatch, offline_views):
 
 def shards(store="features"):
     return {path: path.stat().st_mtime_ns for path in Path(store).rglob("*.mdb")}
-
-
-def assert_same_features(first, second):
-    first, second = FeatureStore(first), FeatureStore(second)
-    keys = first.keys()
-    assert keys == second.keys() and first.views == second.views
-    for key in keys:
-        for view in first.views:
-            ours, theirs = first.read(key, view).regions, second.read(key, view).regions
-            assert np.array_equal(ours.boxes, theirs.boxes)
-            np.testing.assert_allclose(ours.features, theirs.features, rtol=2e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from extract.store.files import atomic_path
 from extract.store.foreign.item import Item, Loaded, as_regions, image_size, numbers
 from extract.store.progress import track
 from extract.store.record import Record, Source
+from extract.store.walking import walk_files
 
 SUFFIXES = (".npz", ".npy")
 _FEATURES = ("x", "feat", "features", "arr_0")
@@ -24,7 +25,9 @@ _LIKELY_WIDTH = 512
 
 def read_arrays(path: Path, title: str) -> Iterator[Item]:
     """A folder's files, or one file. An id is the path below the folder, less its suffix."""
-    folder, files = (path, list(_walk(path))) if path.is_dir() else (path.parent, [path.name])
+    folder, files = path.parent, [path.name]
+    if path.is_dir():
+        folder, files = path, [file for file in walk_files(path) if file.lower().endswith(SUFFIXES)]
     if not files:
         raise InputError(
             f"{path} holds no .npz or .npy files. To import TSV or HDF5, name the files themselves."
@@ -68,23 +71,6 @@ def read_comment(path: Path) -> bytes | None:
         return b""
     except OSError:  # if the name is at fault, writing to it will say so
         return b"" if os.path.isfile(path) else None  # noqa: PTH113 (`is_file` can raise)
-
-
-def _walk(folder: Path) -> Iterator[str]:
-    def refuse(error: OSError) -> None:
-        raise InputError(f"Cannot list {error.filename}: {error.strerror}.")
-
-    visited = set()
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(files):
-            if name.lower().endswith(SUFFIXES) and not name.startswith("._"):
-                yield Path(parent, name).relative_to(folder).as_posix()
 
 
 def _source(file: Path) -> Source:

@@ -102,3 +102,16 @@ def test_default_captions(write, tmp_path, monkeypatch):
     write("captions/a.txt")
     with pytest.raises(InputError, match=r"'captions', 'captions\.csv'.*--captions"):
         default_captions()
+
+
+def test_a_link_to_a_folder_above_is_not_followed(write, tmp_path):
+    for name in ("set/a.psd", "set/a.txt", "other/b.jpg", "other/b.txt"):
+        write(name, "A dog")
+    (tmp_path / "set/up").symlink_to("..")
+    assert [image.name for image in read_captions([tmp_path / "set"]).images] == ["a.psd"]
+
+
+def test_a_caption_above_the_limit_is_left_out_and_counted(write, caplog):
+    path = write("a.json", {"a.jpg": ["a" * 20_000, "b" * 20_001]})
+    assert read_captions([path]).images[0].captions == ("a" * 20_000,)
+    assert "limit of 20,000 characters, left out: 1 ('a.jpg')" in caplog.text

@@ -51,7 +51,9 @@ def test_code_in_a_config_is_not_run(tmp_path, value):
     [
         ("", "no sections"),
         ("name: yolo", "no MODEL"),
-        ("MODEL: [", "not plain YAML"),
+        ("MODEL: [", "not valid YAML"),
+        ("MODEL:\n  RESNETS:\n    DEPTH:", "DEPTH is empty"),
+        ("MODEL: &a {A: *a}", "inside its own anchor"),
         ("_BASE_: c.yaml", "its own _BASE_"),
         ("_BASE_: gone.yaml", "Cannot read .*gone.yaml"),
         ("VERSION: 1", "version 1"),

@@ -121,6 +121,13 @@ def test_bad_files_give_their_reason(tmp_path, content, reason):
         open_upright(tmp_path / "x.jpg")
 
 
+def test_a_file_above_the_limit_is_not_read(tmp_path):
+    with (tmp_path / "x.jpg").open("wb") as file:
+        file.truncate((2 << 30) + 1)
+    with pytest.raises(UnreadableImage, match="limit of 2 GiB"):
+        open_upright(tmp_path / "x.jpg")
+
+
 def test_a_named_pipe_does_not_hang(tmp_path):
     os.mkfifo(tmp_path / "x.jpg")
     with pytest.raises(UnreadableImage, match="not a regular file"):

@@ -46,6 +46,16 @@ def test_files_are_keyed_by_name_and_listed_ones_by_line(tmp_path, encoding):
     assert found == ["x.jpg", "a/é.jpg", f"{tmp_path}/a/x.jpg", "missing.jpg"]
 
 
+@pytest.mark.parametrize("beside", ["plain.jpg", "été.jpg"])
+def test_a_list_may_hold_names_that_are_not_utf8(tmp_path, beside):
+    raw = os.fsdecode(b"caf\xe9.jpg")
+    make(tmp_path, raw, beside, "naïve.jpg")
+    (tmp_path / "list").write_bytes(b"caf\xe9.jpg\nna\xefve.jpg\n" + beside.encode())
+    images = list_images([tmp_path / "list"])
+    assert [image.key for image in images] == [raw, "naïve.jpg", beside]
+    assert all(image.size() for image in images)
+
+
 def test_colliding_keys_are_an_error_but_the_same_file_twice_is_not(tmp_path):
     make(tmp_path, "a/x.jpg", "b/x.jpg")
     assert keys(tmp_path / "a", tmp_path / "a/x.jpg") == ["x.jpg"]

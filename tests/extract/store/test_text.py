@@ -47,3 +47,35 @@ def test_what_is_not_text_is_refused(read, content, message):
 def test_bad_json_is_located(text, message):
     with pytest.raises(InputError, match=message):
         parse_json(text, "file")
+
+
+@pytest.mark.parametrize(("opening", "closing"), [("[", "]"), ('{"a":', "}")])
+def test_the_limit_on_nesting(opening, closing):
+    assert parse_json(opening * 100 + '"[[["' + closing * 100, "file")
+    for depth in (101, 100_000):
+        with pytest.raises(InputError, match="limit is 100 levels"):
+            parse_json(opening * depth + "1" + closing * depth, "file")
+
+
+@pytest.mark.parametrize(("head", "message"), [(b"a" * 4096, "limit of 4 GiB"), (b"", "NUL")])
+def test_a_huge_file_is_refused_unread(tmp_path, head, message):
+    with (tmp_path / "file").open("wb") as file:
+        file.write(head)
+        file.truncate((4 << 30) + 1)
+    with pytest.raises(InputError, match=message):
+        read_text(tmp_path / "file")
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ('{"a": 1,\n}', "comma"),
+        ("```json\n[]\n```", "Markdown fences"),
+        ("{'a': 1}", "It has \"'a': 1}\" there"),
+        ("[1, 2", "ends too early"),
+        ("\n", "is empty"),
+    ],
+)
+def test_bad_json_names_its_cause(text, hint):
+    with pytest.raises(InputError, match=hint):
+        parse_json(text, "file")

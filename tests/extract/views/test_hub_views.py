@@ -14,6 +14,7 @@ from extract.views.feature_map import pool_boxes
 from extract.views.registry import load_view
 from extract.weights import WeightsSearch
 from pipelines.demo import draw_scenes
+from tests.extract.views.towers import save_towers
 from tests.support import random_resnet
 
 CPU = torch.device("cpu")
@@ -113,6 +114,24 @@ def test_other_timm_families_at_other_sizes(tmp_path, images, model, size, grid)
     view = load(f"timm:{model}", tmp_path / "tuned.pth", image_size=size)
     (regions,) = view.find(pictures(view, images[:1]))
     assert regions.grid == grid and regions.features.shape[1] == view.width
+
+
+@pytest.mark.parametrize("family", ["Siglip", "CLIP"])
+@torch.inference_mode()
+def test_an_image_tower_gives_its_patches_and_its_pooled_vector(tmp_path, images, family):
+    stock = save_towers(tmp_path, family)
+    view = load(f"hf:{tmp_path}", image_size=64)
+    seen = pictures(view, images[:1])
+    inputs = torch.tensor(seen[0].pixels).permute(2, 0, 1)[None] / 127.5 - 1
+    expected = stock.vision_model(pixel_values=inputs)
+    info = describe_view(f"hf:{tmp_path}", view, view.region_rule, CPU, torch.float32)
+    for built in (view, rebuild_view(info, None, CPU)):
+        (regions,) = built.find(seen)
+        assert regions.grid == (2, 2)
+        assert_near(regions.features, expected.last_hidden_state[0, -4:])
+        assert_near(regions.summary, expected.pooler_output[0])
+    larger = load(f"hf:{tmp_path}", image_size=96)
+    assert larger.find(pictures(larger, images[:1]))[0].grid == (3, 3)
 
 
 @pytest.mark.parametrize("name", ["r50", "dinov2-s", "detr-r50"])

@@ -1,0 +1,48 @@
+"""Leaving regions out of a part of a batch: the same ones as if the batch were whole."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from caption.batches import RegionBatch
+from caption.inputs import ModelInputs
+from caption.training.parts import Part
+from extract.store.manifest import ViewInfo
+from extract.store.record import Record, Regions
+from extract.store.store import FeatureStore
+
+
+class RegionDropout:
+    def __init__(
+        self, share: float, inputs: ModelInputs, store: FeatureStore, keys: Sequence[str]
+    ) -> None:
+        self.share, self.inputs = share, inputs
+        self._counts = [
+            self._regions_read(view, store.table(view.name).column("regions", keys))
+            for view in inputs.views
+        ]
+
+    def batch(self, part: Part, images: Sequence[Mapping[str, Record]]) -> list[RegionBatch]:
+        """One batch per view. Aligned views lose the same regions, and a summary always stays."""
+        inputs, batches = self.inputs, []
+        for number, view in enumerate(inputs.views):
+            generator = np.random.default_rng([*part.seed, 0 if inputs.aligned else number])
+            # Each region of the whole batch takes one draw, so those of earlier parts are passed.
+            generator.random(self._counts[number][part.whole[: part.rows.start]].sum())
+            features, boxes = [], []
+            for records in images:
+                x, corners = inputs.regions(view, records[view.name])
+                ranks = generator.random(len(x))
+                if inputs.config.image_summary:
+                    ranks[0] = -1
+                kept = ranks.argsort()[: len(x) - int(len(x) * self.share)]
+                features.append(x[kept])
+                boxes.append(corners[kept])
+            batches.append(RegionBatch.of(features, boxes))
+        return batches
+
+    def _regions_read(self, view: ViewInfo, stored: np.ndarray) -> np.ndarray:
+        """How many regions the model reads of images with this many, without opening a shard."""
+        sizes, which = np.unique(stored, return_inverse=True)
+        blanks = (Record("", Regions(np.zeros((size, 1), np.float16))) for size in sizes)
+        return np.array([len(self.inputs.regions(view, blank)[0]) for blank in blanks])[which]

@@ -1,0 +1,33 @@
+"""What a job needs of a cluster that does its work, and what the cluster needs of the work."""
+
+from collections.abc import Callable, Generator, Iterable
+from typing import Protocol, TypeVar
+
+import torch
+
+from extract.images.listing import ImageFile
+from extract.images.location import parse_location
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+Start = Callable[[torch.device, torch.dtype, int], Callable[[Iterable[Item]], Iterable[Result]]]
+"""Given a device, a precision and a number of decoding processes, loads the models, and gives a
+function that applies them. It is pickled, and called once in each worker."""
+
+
+class Cluster(Protocol):
+    device: torch.device
+    """The kind of device that the workers use, which this process need not have."""
+    dtype: torch.dtype
+
+    def map(
+        self, start: Start[Item, Result], items: Iterable[Item], count: int, needs: str | None
+    ) -> Generator[Result, None, None]:
+        """The results of `count` items, in any order. Every worker must see the path `needs`."""
+
+
+def first_file(images: Iterable[ImageFile]) -> str | None:
+    """A file that exists here, and so should for every worker."""
+    found = (image.absolute() for image in images if image.size() is not None)
+    return next((parse_location(image.path)[0] for image in found), None)

@@ -1,0 +1,32 @@
+"""A bound on the network that a recipe may ask for: not much more than its weights can fill."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from extract.store.errors import InputError
+from extract.weights import WeightsFile
+
+MAX_TENSORS = 20_000
+SPARE_VALUES = 1 << 28
+
+
+@contextmanager
+def within_budget(view: str, weights: WeightsFile) -> Iterator[None]:
+    """Stops a build at the parameter that goes too far, before that is filled with values."""
+    tensors = values = 0
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        nonlocal tensors, values
+        tensors, values = tensors + 1, values + parameter.numel()
+        # A value takes two bytes or more in a file, and loading may register it a second time.
+        if tensors > MAX_TENSORS or values > 2 * weights.size + SPARE_VALUES:
+            raise InputError(
+                f"{weights.path} does not hold the tensors of {view}, whose settings describe a "
+                f"far larger network. Pass the right file as --weights {view}=PATH."
+            )
+
+    with register_module_parameter_registration_hook(count):
+        yield

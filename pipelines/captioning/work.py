@@ -1,0 +1,94 @@
+"""From images to caption lines: the part of a captioning job that may run on other machines."""
+
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from caption.captioning import Caption, CaptionWriter, Choice, Features
+from caption.decoding.rules import DecodingConfig
+from caption.saved_model import SavedModel
+from extract.store.skipped import Skipped
+from pipelines.captioning.journal import Line
+from pipelines.captioning.model import BATCH_SIZE
+from pipelines.captioning.sources import Item, PhotoSource, StoreSource
+
+GPU_BATCH_SIZE = 256
+LONGEST_WAIT_SECONDS = 3.0
+"""Slow views make for smaller batches, so that finished work never waits long to be written."""
+
+Outcome = list[Line] | Skipped
+
+
+@dataclass(frozen=True, eq=False)
+class CaptionWork:
+    models: Sequence[SavedModel]
+    config: DecodingConfig
+    choice: Choice
+    stores: Sequence[Path]
+    """If there are any, the work's items are keys. Otherwise they are photos, with any boxes."""
+    weights: Mapping[str, Path]
+    given_boxes: bool
+
+    def start(
+        self,
+        device: torch.device,
+        dtype: torch.dtype,
+        workers: int | None,
+        opened: StoreSource | None = None,
+    ) -> Callable[[Iterable[Any]], Generator[Outcome, None, None]]:
+        """`opened` is `stores`, where this process has them open already."""
+        for model in self.models:
+            model.network.to(device)
+        read: Callable[[Iterable[Any]], Generator[Item, None, None]]
+        if self.stores:
+            read = (opened or StoreSource(self.models, self.stores)).read
+        else:
+            options: dict[str, Any] = {"given_boxes": self.given_boxes, "workers": workers}
+            read = PhotoSource(self.models, self.weights, device, dtype, **options).read_each
+        return partial(self._caption, CaptionWriter(self.models, device, dtype), read)
+
+    def _caption(
+        self,
+        writer: CaptionWriter,
+        read: Callable[[Iterable[Any]], Generator[Item, None, None]],
+        wanted: Iterable[Any],
+    ) -> Generator[Outcome, None, None]:
+        size = BATCH_SIZE if writer.device.type == "cpu" else GPU_BATCH_SIZE
+        size = max(1, min(size, size * 4 // self.config.beam))  # wide beams take more memory
+        with closing(read(wanted)) as items:
+            for batch in _batches(items, size):
+                if isinstance(batch, Skipped):
+                    yield batch
+                else:
+                    captions = writer.write(list(batch.values()), self.config, self.choice)
+                    yield list(map(_line, batch, batch.values(), captions))
+
+
+def _batches(items: Iterable[Item], size: int) -> Iterator[dict[str, Features] | Skipped]:
+    batch: dict[str, Features] = {}
+    due = time.monotonic() + LONGEST_WAIT_SECONDS
+    for item in items:
+        if isinstance(item, Skipped):
+            yield item
+        else:
+            batch[item[0]] = item[1]
+        if len(batch) >= size or (batch and time.monotonic() >= due):
+            yield batch
+            batch, due = {}, time.monotonic() + LONGEST_WAIT_SECONDS
+    if batch:
+        yield batch
+
+
+def _line(key: str, features: Features, caption: Caption) -> Line:
+    line: Line = {"image": key, "caption": caption.text, "score": caption.score}
+    if (source := next(iter(features[0].values())).source).digest:
+        line["file_size"] = source.size
+    if caption.alternatives:
+        line["alternatives"] = [{"caption": c.text, "score": c.score} for c in caption.alternatives]
+    return line

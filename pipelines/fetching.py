@@ -1,0 +1,87 @@
+"""Filling the caches ahead of a job that has no network: what `fetch-weights` calls."""
+
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+from huggingface_hub import constants
+
+from caption.saved_model import ModelSpec
+from extract.recipes import rebuild_view
+from extract.store.errors import InputError
+from extract.store.files import atomic_path
+from extract.store.manifest import ViewInfo
+from extract.store.paths import PathName
+from extract.views.base import ViewRequest
+from extract.views.registry import load_view, view_module
+from extract.weights import WeightsFile, WeightsSearch, cache_folder
+from pipelines.device import choose_device
+from pipelines.model_names import find_models
+from pipelines.training import fetch_glove
+
+log = logging.getLogger(__name__)
+
+
+def fetch_weights(
+    backbones: Sequence[str] | None = None,
+    model: PathName | Sequence[PathName] | None = None,
+    *,
+    glove: bool = False,
+    weights: Mapping[str, PathName] | None = None,
+) -> list[tuple[str, Path]]:
+    """Fetch what the views, the models and GloVe need, and give each one's name and file.
+
+    With none of the three, fetch for the default model. Each view is loaded as a job would load
+    it, which also fetches its config files and proves that the weights fit.
+    """
+    backbones = list(dict.fromkeys(backbones or ()))
+    for name in backbones:
+        view_module(name)  # so that a typo costs no download
+    recipes = _recipes(find_models(model)) if model or not (backbones or glove) else []
+    given = {name: Path(path) for name, path in (weights or {}).items()}
+    if unknown := given.keys() - {info.name for info in recipes}:
+        raise InputError(
+            f"--weights names {min(unknown)}, which is no view of a --model. Only a model can "
+            "find a file of your own in the cache, by its hash. Give it to the job instead."
+        )
+
+    cpu = choose_device("cpu")
+    files = [(name, _load(name, cpu).path) for name in backbones]
+    for info in recipes:
+        found = rebuild_view(info, given.get(info.name), cpu).weights
+        files.append((info.name, found.path if info.imported else _cached(found)))
+    if glove:
+        files.append(("glove", fetch_glove()))
+    return list(dict.fromkeys(files))
+
+
+def _load(name: str, device: torch.device) -> WeightsFile:
+    return load_view(ViewRequest(name, WeightsSearch(name), device)).weights
+
+
+def _recipes(models: Sequence[Path]) -> list[ViewInfo]:
+    """The models' views, and the views that choose their boxes."""
+    recipes: list[ViewInfo] = []
+    for path in models:
+        inputs = ModelSpec.read(path).inputs
+        for info in (*inputs.views, inputs.box_source):
+            if info is not None and all(
+                (info.name, info.recipe) != (other.name, other.recipe) for other in recipes
+            ):
+                recipes.append(info)
+    return recipes
+
+
+def _cached(weights: WeightsFile) -> Path:
+    """The file in a cache. One that was found elsewhere is copied, as a job may not see it."""
+    caches = cache_folder(), Path(constants.HF_HUB_CACHE)
+    if any(weights.path.is_relative_to(cache.absolute()) for cache in caches):
+        return weights.path
+    copy = cache_folder().absolute() / weights.sha256[:16] / weights.path.name
+    if not (copy.is_file() and WeightsFile.at(copy).sha256 == weights.sha256):
+        log.info("Copying %s to the cache.", weights.path)
+        with atomic_path(copy) as partial:
+            shutil.copyfile(weights.path, partial)
+    return copy

@@ -1,0 +1,222 @@
+"""`--ray`: a pool of Ray actors that compute, while this process alone writes the results.
+
+So a task that Ray runs twice is still stored once, and resuming works as it does without Ray.
+"""
+
+import logging
+import math
+import os
+import signal
+import site
+import socket
+import tempfile
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from extract.cluster import Item, Result, Start
+from extract.store.errors import InputError, JobError
+from extract.store.hardware import usable_cores
+from pipelines.device import choose_device, choose_precision
+
+log = logging.getLogger(__name__)
+
+CHUNK_IMAGES = {"cpu": 32, "cuda": 256}
+MOST_CORES = {"cpu": 4, "cuda": 8}
+"""Of one worker. Beyond them, more workers are faster than more threads."""
+RETRIES = 3
+PATIENCE_SECONDS = 300
+
+PRIVATE_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+"""No usage reports, and loopback only (on Linux too, despite the name)."""
+
+
+class _Worker:
+    def __init__(self, folder: str, variables: Mapping[str, str]) -> None:
+        os.environ.update(variables)
+        with suppress(OSError):  # only relative paths need it, and those then say so
+            os.chdir(folder)
+        self._apply: Callable[[Iterable[Any]], Iterable[Any]] | None = None
+
+    def run(self, setup: list[Any], items: list[Any]) -> list[Any]:
+        """Loads at the first call, since an error in `__init__` would reach no one whole."""
+        if self._apply is None:
+            import ray
+
+            start, device, dtype, decoders, needs = ray.get(setup[0])
+            if needs is not None and not os.path.lexists(needs):
+                raise InputError(
+                    f"The Ray node {socket.gethostname()} cannot see {needs}. Every node needs "
+                    "the input at the same path, on shared storage."
+                )
+            self._apply = start(choose_device(device), dtype, decoders)
+        return list(self._apply(items))
+
+
+class RayCluster:
+    """A worker for each GPU, or without GPUs for every few cores, of the nodes there now."""
+
+    def __init__(
+        self, device: str | None, precision: str | None, decoders: int | None, home: str | None
+    ) -> None:
+        import ray
+
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        if device not in (None, "auto", "cpu", "cuda"):
+            raise InputError(
+                f"With --ray, --device is cpu or cuda, not {device}: Ray assigns GPUs."
+            )
+        has_gpu = any(node.get("GPU", 0) >= 1 for node in nodes)
+        on_gpu = device == "cuda" or (has_gpu and device != "cpu")
+        self.device, unit = torch.device("cuda" if on_gpu else "cpu"), "GPU" if on_gpu else "CPU"
+        nodes = [node for node in nodes if node.get(unit, 0) >= 1]
+        if not nodes:
+            raise InputError(f"No node of the Ray cluster offers a {unit}. Add one that does.")
+        least = min(node.get("CPU", 0) // (node["GPU"] if on_gpu else 1) for node in nodes)
+        cores = int(min(least, MOST_CORES[self.device.type]))
+        self.workers = sum(int(node[unit] // (1 if on_gpu else cores)) for node in nodes)
+        self._resources = {"num_cpus": cores, "num_gpus": int(on_gpu)}
+        self._decoders = decoders or max(1, cores if on_gpu else cores // 2)
+        self._variables = {} if home is None else {"HOME": home}
+        if on_gpu:  # only a node with a GPU can tell whether it has bf16
+            asking = ray.remote(num_cpus=0, num_gpus=1)(choose_precision)
+            with _own_errors():
+                self.dtype = ray.get(asking.remote(precision, self.device))
+        else:
+            self.dtype = choose_precision(precision, self.device)
+        log.info(
+            "Ray: %d workers on %d nodes, each with %d cores%s.",
+            *(self.workers, len(nodes), cores, " and a GPU" * on_gpu),
+        )
+
+    def map(
+        self, start: Start[Item, Result], items: Iterable[Item], count: int, needs: str | None
+    ) -> Generator[Result, None, None]:
+        import ray
+
+        size = min(CHUNK_IMAGES[self.device.type], math.ceil(count / self.workers))
+        # In a list, Ray hands on the reference, and a worker fetches the models only once.
+        setup = [ray.put((start, self.device.type, self.dtype, self._decoders, needs))]
+        kind: Any = ray.remote(max_restarts=-1, max_task_retries=RETRIES, **self._resources)
+        actors = [
+            kind(_Worker).remote(str(Path.cwd()), self._variables)
+            for _ in range(min(self.workers, math.ceil(count / size)))
+        ]
+        pool, items = ray.util.ActorPool(actors), iter(items)
+        try:
+            while True:
+                while pool.has_free() and (chunk := list(islice(items, size))):
+                    pool.submit(lambda actor, chunk: actor.run.remote(setup, chunk), chunk)
+                # An actor whose node died waits for room to restart in. At the end, this makes it.
+                while (idle := pool.pop_idle()) is not None:
+                    ray.kill(idle)
+                if not pool.has_next():
+                    return
+                yield from _next_results(pool)
+        finally:
+            for actor in actors:
+                ray.kill(actor)
+
+
+def _next_results(pool: Any) -> list[Any]:
+    while True:
+        try:
+            with _own_errors():
+                return pool.get_next_unordered(PATIENCE_SECONDS)
+        except TimeoutError:
+            log.warning(
+                "No Ray worker has answered for %d s. Unless the views are slow, the workers lack "
+                "resources: see `ray status`.",
+                PATIENCE_SECONDS,
+            )
+
+
+@contextmanager
+def _own_errors() -> Iterator[None]:
+    import ray
+
+    try:
+        yield
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, InputError | JobError):
+            raise error.cause from None
+        raise
+    except ray.exceptions.RayError as error:
+        raise JobError(
+            f"Ray gave up: {' '.join(str(error).split())[:400]} Finished work is saved; run the "
+            "same command again to go on."
+        ) from error
+
+
+@contextmanager
+def open_cluster(
+    address: str | bool | None, device: str | None, precision: str | None, decoders: int | None
+) -> Iterator[RayCluster | None]:
+    """`address` is `--ray`: `True` or `""` is the cluster that this process is connected to, else
+    `$RAY_ADDRESS`, else one on this machine for the job's duration."""
+    if address is None or address is False:
+        yield None
+        return
+    if find_spec("ray") is None:
+        raise InputError("--ray needs Ray: run `pip install '.[ray]'` in a clone of the project.")
+    address = (address if isinstance(address, str) else "") or os.environ.get("RAY_ADDRESS", "")
+    if address not in ("", "auto", "local") and ":" not in address:
+        raise InputError(
+            f"--ray takes HOST:PORT or auto, not {address!r}. Give IMAGES before a bare --ray."
+        )
+    local = address in ("", "local")
+    with ExitStack() as stack:
+        with _variables(PRIVATE_RAY if local else {}):
+            import ray
+
+            if ray.is_initialized():
+                local = False
+            else:
+                _connect(None if local else address, stack)
+        yield RayCluster(device, precision, decoders, str(Path.home()) if local else None)
+
+
+def _connect(address: str | None, stack: ExitStack) -> None:
+    import ray
+
+    options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    variables = {}
+    if address is None:
+        options |= {"include_dashboard": False, "num_cpus": usable_cores()}
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        variables = private_home(home)
+    stack.callback(ray.shutdown)
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        with _variables(variables):
+            ray.init(address or "local", **options)
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        raise JobError(f"Cannot reach the Ray cluster {address or 'here'}: {error}") from error
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # Ray's would end the job without saving
+
+
+def private_home(folder: Path) -> dict[str, str]:
+    """Variables for starting a head node. Even with usage reports off, it asks the clouds'
+    metadata addresses where it is, unless its home holds a cluster config."""
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
+
+
+@contextmanager
+def _variables(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)
