@@ -1,0 +1,99 @@
+"""Building an image and running it under a batch job's limits, with Docker or with buildah."""
+
+import json
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+PROJECT = Path(__file__).resolve().parents[1]
+LOCAL_BASE = "localhost/multiview-caption-base"
+
+# In a mount namespace of its own: 64 MB of shared memory, and a read-only root, which is $0.
+_CONFINE = 'mount -t tmpfs -o size=64m shm /dev/shm && mount --bind -o ro "$0" "$0" && exec "$@"'
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a container starts. All have a read-only root, 64 MB of shared memory and one CPU."""
+
+    user: str | None = None
+    """None is the image's own."""
+    volumes: Sequence[str] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    network: bool = False
+
+    def flags(self) -> list[str]:
+        flags = [f"--user={self.user}"] if self.user else []
+        flags += [f"--volume={volume}" for volume in self.volumes]
+        return flags + [f"--env={name}={value}" for name, value in self.variables.items()]
+
+
+class Docker:
+    def __init__(self, image: str) -> None:
+        self.image = image
+
+    def build(self, flags: Sequence[str]) -> None:
+        subprocess.run(["docker", "build", *flags, "--tag", self.image, PROJECT], check=True)
+
+    def command(self, run: Run, arguments: Sequence[str]) -> list[str]:
+        limits = ["--read-only", "--shm-size=64m", "--cpus=1", "--cap-drop=ALL"]
+        limits += [] if run.network else ["--network=none"]
+        return ["docker", "run", "--rm", *limits, *run.flags(), self.image, *arguments]
+
+    def close(self) -> None:
+        """Each container removed itself."""
+
+
+class Buildah:
+    """For root on a machine with no engine and no registry.
+
+    A chroot sets no limits, so `unshare` and `taskset` set them around it.
+    """
+
+    _PROGRAM = ("buildah", "--storage-driver", "vfs")
+
+    def __init__(self, image: str) -> None:
+        self.image = image
+        self._container = ""
+
+    def build(self, flags: Sequence[str]) -> None:
+        if not any(name.startswith(f"{LOCAL_BASE}:") for name in self._images()):
+            script = PROJECT / "deploy" / "base-image.sh"
+            subprocess.run(
+                [script, LOCAL_BASE], env=os.environ | {"STORAGE_DRIVER": "vfs"}, check=True
+            )
+        bases = [f"--build-arg={name}={LOCAL_BASE}" for name in ("BASE_IMAGE", "BUILD_IMAGE")]
+        options = ["--isolation=chroot", "--pull-never", "--layers", *bases, *flags]
+        subprocess.run(
+            [*self._PROGRAM, "build", *options, "--tag", self.image, PROJECT], check=True
+        )
+
+    def command(self, run: Run, arguments: Sequence[str]) -> list[str]:
+        if not self._container:
+            # vfs copies the whole image for a container, so all runs share one.
+            self._container = self._ask("from", "--pull-never", self.image)
+            self._root = self._ask("mount", self._container)
+            image = json.loads(self._ask("inspect", "--type=image", self.image))
+            self._entry_point = image["OCIv1"]["config"]["Entrypoint"]
+            # Makes the files that buildah mounts over, while the root can still be written.
+            self._ask("run", "--isolation=chroot", self._container, "true")
+        return [
+            *("taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))),
+            *("unshare", "--mount", *([] if run.network else ["--net"])),
+            *("sh", "-c", _CONFINE, self._root),
+            *(*self._PROGRAM, "run", "--isolation=chroot", *run.flags(), self._container, "--"),
+            *self._entry_point,
+            *arguments,
+        ]
+
+    def close(self) -> None:
+        if self._container:
+            self._ask("rm", self._container)
+
+    def _images(self) -> list[str]:
+        return self._ask("images", "--format={{.Name}}:{{.Tag}}").split()
+
+    def _ask(self, *arguments: str) -> str:
+        return subprocess.check_output([*self._PROGRAM, *arguments], text=True).strip()
