@@ -1,0 +1,156 @@
+"""What the speed benchmarks share: their flags, timing in turns, the matrix rate, the report."""
+
+import json
+import platform
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import click
+import torch
+import torch.nn.functional as F
+
+from pipelines.commands.base import Command
+from pipelines.device import choose_device
+
+
+@dataclass(frozen=True)
+class Contender:
+    run: Callable[[], int]
+    """Does some work, and gives the number of items that it was."""
+    precision: str = "fp32"
+    gflop: float | None = None
+    """The multiplications and additions that one item needs."""
+    settings: str = ""
+    """Such as its batch size."""
+
+
+@dataclass(frozen=True)
+class Rate:
+    per_second: float
+    precision: str
+    settings: str
+    matrix_share: float | None
+    peak_megabytes: float
+    """The process's resident memory at its highest while this contender ran."""
+
+
+@dataclass(frozen=True)
+class Report:
+    rates: Mapping[str, Rate]
+    ratios: Mapping[str, float]
+    checks: Mapping[str, float] = field(default_factory=dict)
+    """How close our outputs are to the plain path's. A benchmark stops if one is too far."""
+
+
+_matrix_rates: dict[str, float] = {}
+
+
+def matrix_rate(precision: str) -> float:
+    """GFLOPS of this CPU's fastest back end, on matrices that fit its cache."""
+    if precision not in _matrix_rates:
+        rows, width = 1024, 1024
+        x, weight = torch.randn(rows, width), torch.randn(width, width)
+        products: list[Callable[[], object]]
+        if precision == "int8":
+            a, b = (x * 20).to(torch.int8), (weight * 20).to(torch.int8)
+            products = [lambda: torch._int_mm(a, b.T)]
+        else:
+            dtype = {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
+            x, weight = x.to(dtype), weight.to(dtype)
+            products = [lambda: F.linear(x, weight)]
+            if torch.backends.mkldnn.is_available():
+                packed = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
+                linear = torch.ops.mkldnn._linear_pointwise
+                products.append(lambda: linear(x, packed, None, "none", [], ""))
+        fastest = min(_seconds(product) for product in products for _ in range(20))
+        _matrix_rates[precision] = 2 * rows * width**2 / fastest / 1e9
+    return _matrix_rates[precision]
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def rate_of(contender: Contender) -> float:
+    started = time.perf_counter()
+    return contender.run() / (time.perf_counter() - started)
+
+
+def best_of(*variants: Contender) -> Contender:
+    """The fastest of one program's settings, each run once after a common warm-up."""
+    variants[0].run()
+    return max(variants, key=rate_of)
+
+
+def in_turn(
+    contenders: Mapping[str, Contender], rounds: int, warm: bool = False
+) -> dict[str, Rate]:
+    """The median rate of each over `rounds` turns, after a warm-up turn unless they are `warm`."""
+    rates: dict[str, list[float]] = {name: [] for name in contenders}
+    peaks = dict.fromkeys(contenders, 0.0)
+    for _ in range(rounds + (not warm)):
+        for name, contender in contenders.items():
+            _reset_peak()
+            rates[name].append(rate_of(contender))
+            peaks[name] = max(peaks[name], _peak_megabytes())
+    found = {}
+    for name, it in contenders.items():
+        rate = statistics.median(rates[name][-rounds:])
+        share = it.gflop and it.gflop * rate / matrix_rate(it.precision)
+        found[name] = Rate(rate, it.precision, it.settings, share, peaks[name])
+    return found
+
+
+def _reset_peak() -> None:
+    if sys.platform == "linux":
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def _peak_megabytes() -> float:
+    if sys.platform != "linux":  # the peak since the process started, in bytes
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e3
+
+
+def machine() -> dict[str, object]:
+    info = Path("/proc/cpuinfo")
+    named = info.read_text().partition("model name")[2] if info.exists() else ""
+    return {
+        "cpu": named.partition("\n")[0].strip("\t: ") or platform.processor(),
+        "instructions": torch.backends.cpu.get_cpu_capability(),
+        "threads": torch.get_num_threads(),
+        "torch": torch.__version__,
+        "matrix_gflops": dict(_matrix_rates),
+    }
+
+
+def benchmark(measure: Callable[[bool], Report]) -> click.Command:
+    """The command of a function that takes `quick`."""
+
+    @click.command(cls=Command, help=sys.modules[measure.__module__].__doc__)
+    @click.option("--quick", is_flag=True, help="Less work and fewer turns: under five minutes.")
+    @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+    def main(quick: bool, as_json: bool) -> None:
+        choose_device("cpu")  # sets the threads as the commands do
+        torch.manual_seed(0)
+        report = measure(quick)
+        if as_json:
+            click.echo(json.dumps({"machine": machine(), **asdict(report)}, indent=1))
+            return
+        click.echo(f"{machine()}\n\n{'':30}{'per second':>12}{'of matrix rate':>16}{'peak MB':>9}")
+        for name, it in report.rates.items():
+            share = "" if it.matrix_share is None else f"{it.matrix_share:.0%}"
+            figures = f"{it.per_second:12.3f}{share:>16}{it.peak_megabytes:9.0f}"
+            click.echo(f"{name:30}{figures}  {it.precision} {it.settings}")
+        click.echo()
+        for name, value in {**report.checks, **report.ratios}.items():
+            click.echo(f"{name:30}{value:12.4g}")
+
+    return main
