@@ -3,9 +3,11 @@
 So a task that Ray runs twice is still stored once, and resuming works as it does without Ray.
 """
 
+import atexit
 import logging
 import math
 import os
+import shutil
 import signal
 import site
 import socket
@@ -13,6 +15,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
@@ -33,8 +36,11 @@ MOST_CORES = {"cpu": 4, "cuda": 8}
 RETRIES = 3
 PATIENCE_SECONDS = 300
 
-PRIVATE_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-"""No usage reports, and loopback only (on Linux too, despite the name)."""
+PRIVATE_RAY = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",  # or a head node reports that its reports are off
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only; on Linux too, despite the name
+}
 
 
 class _Worker:
@@ -189,8 +195,7 @@ def _connect(address: str | None, stack: ExitStack) -> None:
     variables = {}
     if address is None:
         options |= {"include_dashboard": False, "num_cpus": usable_cores()}
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        variables = private_home(home)
+        variables = private_home()
     stack.callback(ray.shutdown)
     handler = signal.getsignal(signal.SIGTERM)
     try:
@@ -203,10 +208,16 @@ def _connect(address: str | None, stack: ExitStack) -> None:
             signal.signal(signal.SIGTERM, handler)  # Ray's would end the job without saving
 
 
-def private_home(folder: Path) -> dict[str, str]:
+@cache  # a process reads its token once, so each of its clusters must find that same one
+def private_home() -> dict[str, str]:
     """Variables for starting a head node. Even with usage reports off, it asks the clouds'
     metadata addresses where it is, unless its home holds a cluster config."""
+    folder, token = Path(tempfile.mkdtemp()), Path(".ray/auth_token")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    if os.access(Path.home() / token, os.R_OK):
+        (folder / token.parent).mkdir(0o700)
+        shutil.copy(Path.home() / token, folder / token)
     return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
 
 

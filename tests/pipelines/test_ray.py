@@ -14,11 +14,10 @@ from tests.support import lines, run
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def cluster():
     """A head with one CPU."""
     with pytest.MonkeyPatch.context() as patch:
-        home = ray_cluster.private_home(tmp_path_factory.mktemp("home"))
-        for name, value in (ray_cluster.PRIVATE_RAY | home).items():
+        for name, value in (ray_cluster.PRIVATE_RAY | ray_cluster.private_home()).items():
             patch.setenv(name, value)
         cluster_utils = pytest.importorskip("ray.cluster_utils")
         brisk = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
