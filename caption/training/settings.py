@@ -1,14 +1,11 @@
 """A run's settings: a preset, then a config file, then `--set`. All share one flat set of names."""
 
 import difflib
-import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from dataclasses import fields as fields_of
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from caption import fields
 from caption.decoding.rules import DecodingConfig
@@ -20,10 +17,12 @@ from caption.training.corpus import WordConfig
 from caption.training.objectives import SelfCriticalConfig
 from caption.training.presets import PRESETS
 from caption.training.schedule import TrainingConfig
+from extract.store.config_text import parse_toml, parse_yaml
 from extract.store.errors import InputError
 from extract.store.text import parse_json, read_text
 
 DEFAULT_ARCHITECTURE = "transformer"
+_PARSERS: dict[str, Callable[[str, str], Any]] = {".json": parse_json, ".toml": parse_toml}
 
 
 @dataclass(frozen=True)
@@ -76,21 +75,10 @@ def read_config(config: str | Path | None) -> tuple[str | None, dict[str, Any]]:
         raise InputError(
             f"--config {config} is neither a file nor a preset ({', '.join(PRESETS)})."
         )
-    values = _parse(read_text(path), path)
+    values = _PARSERS.get(path.suffix.lower(), parse_yaml)(read_text(path), str(path))
     if not isinstance(values, dict):
         raise InputError(f"{path} must give settings by name, such as `epochs: 5`.")
     preset = values.pop("preset", None)
     if preset is not None and str(preset) not in PRESETS:
         raise InputError(f"{path} names the preset {preset!r}. Choose {', '.join(PRESETS)}.")
     return preset, {str(name): value for name, value in values.items()}
-
-
-def _parse(text: str, path: Path) -> Any:
-    suffix = path.suffix.lower()
-    if suffix == ".json":
-        return parse_json(text, str(path))
-    try:
-        return tomllib.loads(text) if suffix == ".toml" else yaml.safe_load(text)
-    except (tomllib.TOMLDecodeError, yaml.YAMLError, RecursionError) as error:
-        kind = "TOML" if suffix == ".toml" else "YAML"
-        raise InputError(f"{path} is not valid {kind}: {' '.join(str(error).split())}") from error
