@@ -52,8 +52,6 @@ class Buildah:
     A chroot sets no limits, so `unshare` and `taskset` set them around it.
     """
 
-    _PROGRAM = ("buildah", "--storage-driver", "vfs")
-
     def __init__(self, image: str) -> None:
         self.image = image
         self._container = ""
@@ -61,18 +59,14 @@ class Buildah:
     def build(self, flags: Sequence[str]) -> None:
         if not any(name.startswith(f"{LOCAL_BASE}:") for name in self._images()):
             script = PROJECT / "deploy" / "base-image.sh"
-            subprocess.run(
-                [script, LOCAL_BASE], env=os.environ | {"STORAGE_DRIVER": "vfs"}, check=True
-            )
+            subprocess.run([script, LOCAL_BASE], check=True)
         bases = [f"--build-arg={name}={LOCAL_BASE}" for name in ("BASE_IMAGE", "BUILD_IMAGE")]
         options = ["--isolation=chroot", "--pull-never", "--layers", *bases, *flags]
-        subprocess.run(
-            [*self._PROGRAM, "build", *options, "--tag", self.image, PROJECT], check=True
-        )
+        subprocess.run(["buildah", "build", *options, "--tag", self.image, PROJECT], check=True)
 
     def command(self, run: Run, arguments: Sequence[str]) -> list[str]:
         if not self._container:
-            # vfs copies the whole image for a container, so all runs share one.
+            # The vfs storage driver copies the whole image for a container, so all runs share one.
             self._container = self._ask("from", "--pull-never", self.image)
             self._root = self._ask("mount", self._container)
             image = json.loads(self._ask("inspect", "--type=image", self.image))
@@ -83,7 +77,7 @@ class Buildah:
             *("taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))),
             *("unshare", "--mount", *([] if run.network else ["--net"])),
             *("sh", "-c", _CONFINE, self._root),
-            *(*self._PROGRAM, "run", "--isolation=chroot", *run.flags(), self._container, "--"),
+            *("buildah", "run", "--isolation=chroot", *run.flags(), self._container, "--"),
             *self._entry_point,
             *arguments,
         ]
@@ -96,4 +90,4 @@ class Buildah:
         return self._ask("images", "--format={{.Name}}:{{.Tag}}").split()
 
     def _ask(self, *arguments: str) -> str:
-        return subprocess.check_output([*self._PROGRAM, *arguments], text=True).strip()
+        return subprocess.check_output(["buildah", *arguments], text=True).strip()
