@@ -6,6 +6,7 @@ It needs only Python's standard library, and Docker or buildah.
 import argparse
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -36,7 +37,7 @@ class Container:
         )
         said = done.stdout + done.stderr
         expect(done.returncode == status, f"exit status {status}, not {done.returncode}", said)
-        expect("Traceback" not in said and "Warning:" not in said, "no traceback or warning", said)
+        expect(not re.search(r"Traceback|\wWarning:", said), "no traceback or Python warning", said)
         return done
 
     def plus(self, *volumes: str, network: bool = False, **variables: str) -> "Container":

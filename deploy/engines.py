@@ -11,7 +11,11 @@ PROJECT = Path(__file__).resolve().parents[1]
 LOCAL_BASE = "localhost/multiview-caption-base"
 
 # In a mount namespace of its own: 64 MB of shared memory, and a read-only root, which is $0.
-_CONFINE = 'mount -t tmpfs -o size=64m shm /dev/shm && mount --bind -o ro "$0" "$0" && exec "$@"'
+# buildah itself, but no other user, must be able to write to /run.
+_CONFINE = (
+    'mount -t tmpfs -o size=64m shm /dev/shm && mount --bind -o ro "$0" "$0" '
+    '&& mount -t tmpfs -o mode=755 run "$0/run" && exec "$@"'
+)
 
 
 @dataclass(frozen=True)
@@ -71,8 +75,10 @@ class Buildah:
             self._root = self._ask("mount", self._container)
             image = json.loads(self._ask("inspect", "--type=image", self.image))
             self._entry_point = image["OCIv1"]["config"]["Entrypoint"]
-            # Makes the files that buildah mounts over, while the root can still be written.
-            self._ask("run", "--isolation=chroot", self._container, "true")
+            # What buildah mounts over must exist before the root is read-only.
+            Path(self._root, "data").mkdir()
+            for name in ("hosts", "hostname", "resolv.conf"):
+                Path(self._root, "etc", name).touch()
         return [
             *("taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))),
             *("unshare", "--mount", *([] if run.network else ["--net"])),
