@@ -3,6 +3,7 @@ another image's."""
 
 import json
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,15 +18,19 @@ from pipelines.commands import options
 from pipelines.commands.base import Command
 
 
-def write_shuffled(store: FeatureStore, keys: list[str], out: Path) -> None:
-    """A store of `keys` in which no image has its own features."""
+def write_shuffled(store: FeatureStore, keys: list[str], out: Path, views: Sequence[str]) -> None:
+    """A store of `keys` in which no image has its own features in `views`."""
     order = np.random.default_rng(0).permutation(len(keys))
     shuffled = FeatureStore.create(out, store.mode, store.primary)
     for view in store.views:
         shuffled.add_view(store.info(view))
     with StoreWriter(shuffled) as writer:
         for own, other in zip(order, np.roll(order, 1), strict=True):
-            writer.add({v: replace(store.read(keys[other], v), key=keys[own]) for v in store.views})
+            records = {view: store.read(keys[own], view) for view in store.views}
+            for view in views:
+                theirs = store.read(keys[other], view)
+                records[view] = replace(theirs, key=keys[own], source=records[view].source)
+            writer.add(records)
 
 
 @click.command(cls=Command, help=__doc__)
@@ -37,7 +42,8 @@ def main(features: Path, model: Path, captions: Path, split: str) -> None:
     store, references, scores = FeatureStore(features), read_captions([captions]), {}
     with tempfile.TemporaryDirectory() as folder:
         shuffled = Path(folder, "shuffled")
-        write_shuffled(store, references.split(references.match(store.keys()), split), shuffled)
+        keys = references.split(references.match(store.keys()), split)
+        write_shuffled(store, keys, shuffled, store.views)
         for name, source in {"own": features, "shuffled": shuffled}.items():
             out = Path(folder, f"{name}.jsonl")
             caption_images(out=out, features=source, model=model, captions=captions, split=split)

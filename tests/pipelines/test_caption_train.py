@@ -56,6 +56,16 @@ def test_a_model_learns_what_only_both_views_tell(
     assert accuracy(truth) > 0.9
 
 
+@pytest.mark.parametrize(("cells", "status"), [(2, 0), (3, 2)])
+def test_equal_grids_of_a_umv_store_are_aligned(photos, trained, offline_views, cells, status):
+    flags = "--mode", "umv", "--grid-size", f"timm:resnet18={cells}"
+    run("extract-features", *offline_views(), *flags, status=3)
+    flags = "--captions", trained / "captions.csv", "--out", "amv"
+    settings = sets(encoder="amv", epochs=1, region_dropout=0.5)
+    said = run("caption-train", *flags, *settings, status=status).stderr
+    assert ("not equal grids" in said) == bool(status)
+
+
 def test_one_view_tells_only_half(truth):
     run("caption-train", *sets(epochs=10, views="a"))
     assert read("run/config.json")["encoder"] == "single"
