@@ -79,6 +79,13 @@ def test_merged_parts_are_one_jobs_output_which_it_can_resume(photos, suffix):
     assert "40 were done" in run("caption-images", "--out", "all.jsonl", status=3).stderr
 
 
+def test_a_folder_stands_for_the_parts_in_it(photos):
+    for part in range(2):
+        run("caption-images", "--shard", f"{part}/2", "--out", f"parts/{part}.csv", status=None)
+    run("caption-merge", "parts", "--out", "all.jsonl", status=3)
+    assert len(lines(Path("all.jsonl"))) == 40
+
+
 def test_parts_without_a_caption_finish_and_merge_into_coco_results(photos):
     shutil.copy("images/scene-000.png", "COCO_val2014_000000000042.jpg")
     parts = caption_parts(4, "COCO_val2014_000000000042.jpg", "images/empty.jpg")
