@@ -1,5 +1,6 @@
 """Running several views over a stream of images, on shared boxes (AMV) or on their own (UMV)."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -16,9 +17,14 @@ from extract.resize import Resize
 from extract.store.hardware import usable_cores
 from extract.store.record import FeatureRangeError, Record, Regions
 from extract.store.skipped import Skipped
+from extract.tuning.processor import float_type
 from extract.views.base import Picture, View
 
+log = logging.getLogger(__name__)
+
 GPU_BATCH_FACTOR = 4
+IMAGES_PER_THREAD = 4
+"""On a CPU, a larger batch is no faster, and delays the first result."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,14 +55,27 @@ class Extractor:
         device: torch.device,
         dtype: torch.dtype = torch.float32,
         workers: int | None = None,
+        precision_asked: bool = False,
     ) -> None:
         """`box_sources` names, for each view that pools another's boxes (AMV), that other."""
         self.views = dict(sorted(views.items(), key=lambda item: item[0] in box_sources))
-        self.box_sources, self.device, self.dtype = box_sources, device, dtype
+        self.box_sources, self.device = box_sources, device
+        self.dtypes = {
+            name: view.precision(device, dtype, precision_asked) for name, view in views.items()
+        }
+        for name, view in views.items():
+            if (own := self.dtypes[name]) != dtype:
+                why = "int8 would spoil its features" if dtype == torch.int8 else "its CPU default"
+                log.info("%s runs in %s (%s).", name, str(own).removeprefix("torch."), why)
+            view.prepare(device, own)
         on_cpu = device.type == "cpu"
-        self.workers = workers or min(16, max(1, usable_cores() // (2 if on_cpu else 1)))
+        # torch's threads move in step, so a decoder that takes one's core holds them all up.
+        self.takes_turns = on_cpu and not workers and torch.get_num_threads() >= usable_cores()
+        share = 2 if on_cpu and not self.takes_turns else 1
+        self.workers = workers or min(16, max(1, usable_cores() // share))
         smallest = min(view.batch_size for view in views.values())
-        self.batch_size = smallest * (1 if on_cpu else GPU_BATCH_FACTOR)
+        enough = IMAGES_PER_THREAD * max(2, torch.get_num_threads())
+        self.batch_size = min(smallest, enough) if on_cpu else smallest * GPU_BATCH_FACTOR
 
     def resizes(self, views: Iterable[str]) -> list[Resize]:
         return [self.views[name].resize for name in views]
@@ -64,7 +83,10 @@ class Extractor:
     def run(self, tasks: Iterable[Task]) -> Generator[Extracted | Skipped, None, None]:
         """One result for each task, in order."""
         images = decode_ahead(
-            tasks, lambda task: (task.image.path, self.resizes(task.views)), self.workers
+            tasks,
+            lambda task: (task.image.path, self.resizes(task.views)),
+            self.workers,
+            first_turn=self.batch_size if self.takes_turns else None,
         )
         with closing(images):
             yield from self.run_decoded(images)
@@ -95,8 +117,10 @@ class Extractor:
             if name in work.task.views and not work.failure:
                 shape = work.decoded.pixels[self.views[name].resize].shape
                 batches[shape, self._boxes(name, work) is None].append(work)
+        alone = self.dtypes[name] == torch.int8  # its scales must come from one image
         for batch in batches.values():
-            self._run_batch(name, batch)
+            for part in [[work] for work in batch] if alone else [batch]:
+                self._run_batch(name, part)
 
     def _run_batch(self, name: str, batch: Sequence[_Work]) -> None:
         try:
@@ -127,7 +151,8 @@ class Extractor:
             for work in batch
         ]
         boxes = [found for work in batch if (found := self._boxes(name, work)) is not None]
-        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+        dtype = float_type(self.dtypes[name])
+        with torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32):
             return view.pool(pictures, boxes) if boxes else view.find(pictures)
 
     def _boxes(self, name: str, work: _Work) -> np.ndarray | None:

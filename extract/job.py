@@ -60,6 +60,8 @@ class ExtractionConfig:
     workers: int | None = None
     """Decoding processes."""
     part: Part | None = None
+    precision_asked: bool = False
+    """Whether the user chose the job's precision, which then holds for every view."""
 
     def __post_init__(self) -> None:
         if self.mode not in (None, *MODES):
@@ -126,7 +128,7 @@ def extract_to_store(
         _report_space(store, counts, boxes)
         pooling = counts.keys() - {store.primary} if store.mode == "amv" else set()
         sources = dict.fromkeys(pooling, store.primary)
-        start = partial(_start, [store.info(name) for name in counts], config.weights, sources)
+        start = partial(_start, [store.info(name) for name in counts], config, sources)
         tasks = (Task(image, names, planner.boxes_for(image, names)) for image, names in plan)
         if cluster:
             tasks = (replace(task, image=task.image.absolute()) for task in tasks)
@@ -159,7 +161,7 @@ def extract_to_store(
 
 def _start(
     infos: Sequence[ViewInfo],
-    weights: Mapping[str, Path],
+    config: ExtractionConfig,
     box_sources: Mapping[str, str],
     device: torch.device,
     dtype: torch.dtype,
@@ -168,10 +170,10 @@ def _start(
 ) -> Callable[[Iterable[Task]], Generator[Extracted | Skipped, None, None]]:
     views = {
         info.name: (loaded or {}).get(info.name)
-        or rebuild_view(info, weights.get(info.name), device)
+        or rebuild_view(info, config.weights.get(info.name), device)
         for info in infos
     }
-    return Extractor(views, box_sources, device, dtype, workers).run
+    return Extractor(views, box_sources, device, dtype, workers, config.precision_asked).run
 
 
 def _open(
@@ -231,7 +233,8 @@ def _open(
     for name, view in views.items():
         rule = GIVEN_BOXES if config.boxes else view.region_rule
         rule = PRIMARY_BOXES if mode == "amv" and name != primary else rule
-        infos.append(describe_view(name, view, rule, *hardware))
+        dtype = view.precision(*hardware, config.precision_asked)
+        infos.append(describe_view(name, view, rule, hardware[0], dtype))
         if store:
             store.check_recipe(infos[-1])
     store = FeatureStore.create(out, mode, primary)

@@ -19,6 +19,7 @@ from extract.store.skipped import Skipped, write_skipped
 from extract.store.store import FeatureStore
 from extract.store.text import read_json
 from pipelines.captioning.job import caption_images
+from pipelines.device import asked_precision
 from pipelines.extraction import extract_features
 from pipelines.report.job import write_report
 from pipelines.report.page import check_replaceable
@@ -57,6 +58,8 @@ def run_pipeline(
     references, metrics = read_captions(captions, **columns), choose(metrics)
     split = split and split_named(split)
     _check_settings(training)
+    if asked_precision(hardware["precision"]) == "int8":
+        raise InputError("The pipeline trains, which int8 cannot. Use --precision bf16 or fp32.")
     check_replaceable(report, overwrite)
 
     log.info("Step 1: extracting features.")

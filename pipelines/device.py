@@ -9,7 +9,8 @@ from extract.store.hardware import usable_cores
 if TYPE_CHECKING:
     import torch
 
-PRECISIONS = ("fp32", "bf16", "fp16")
+PRECISIONS = ("fp32", "bf16", "fp16", "int8")
+PRECISION_VARIABLE = "MULTIVIEW_CAPTION_PRECISION"
 
 
 def choose_device(name: str | None) -> "torch.device":
@@ -63,14 +64,33 @@ def choose_own_device(name: str | None) -> "torch.device":
     return device
 
 
+def asked_precision(name: str | None) -> str | None:
+    """The precision that the user chose, by `--precision` or else by the variable."""
+    chosen = name or os.environ.get(PRECISION_VARIABLE) or None
+    if chosen not in (None, *PRECISIONS):
+        source = "--precision" if name else f"${PRECISION_VARIABLE}"
+        raise InputError(f"{source} is one of {', '.join(PRECISIONS)}, not {chosen!r}.")
+    return chosen
+
+
 def choose_precision(name: str | None, device: "torch.device") -> "torch.dtype":
-    """The precision named, or else bf16 on a GPU that has it and fp32 anywhere else."""
+    """The precision asked for, or else bf16 where the hardware has it and fp32 anywhere else."""
     import torch
 
-    has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    name = name or ("bf16" if has_bf16 else "fp32")
-    if name not in PRECISIONS:
-        raise InputError(f"--precision is one of {', '.join(PRECISIONS)}, not {name!r}.")
+    from extract.tuning import processor
+
+    if device.type == "cuda":
+        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        has_bf16 = device.type == "cpu" and processor.has_bf16()
+    name = asked_precision(name) or ("bf16" if has_bf16 else "fp32")
     if name == "bf16" and device.type == "cuda" and not has_bf16:
         raise InputError("This GPU has no bf16. Use --precision fp16 or fp32.")
-    return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[name]
+    if name == "int8" and not (device.type == "cpu" and processor.has_int8()):
+        lack = "this one lacks them" if device.type == "cpu" else f"the device is {device.type}"
+        raise InputError(
+            f"int8 needs a CPU with AVX-512 VNNI instructions, and {lack}. "
+            f"Use --precision {'bf16' if has_bf16 else 'fp32'}."
+        )
+    floats = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+    return torch.int8 if name == "int8" else floats[name]

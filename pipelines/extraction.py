@@ -9,7 +9,7 @@ from extract.resize import parse_image_size
 from extract.store.parts import Part
 from extract.store.paths import PathName, as_paths
 from extract.store.writer import SHARD_IMAGES
-from pipelines.device import choose_device, choose_precision
+from pipelines.device import asked_precision, choose_device, choose_precision
 
 if TYPE_CHECKING:
     from extract.job import ExtractionResult
@@ -60,8 +60,9 @@ def extract_features(
         shard_size=shard_size,
         workers=workers,
         part=part,
+        precision_asked=bool(asked_precision(precision)),
     )
     with open_cluster(ray, device, precision, workers) as cluster:
         chosen = choose_device("cpu" if cluster else device)
-        dtype = choose_precision(precision, chosen)
+        dtype = cluster.dtype if cluster else choose_precision(precision, chosen)
         return extract_to_store(files, Path(out), config, chosen, dtype, cluster)

@@ -26,7 +26,7 @@ import torch
 from extract.cluster import Item, Result, Start
 from extract.store.errors import InputError, JobError
 from extract.store.hardware import usable_cores
-from pipelines.device import choose_device, choose_precision
+from pipelines.device import asked_precision, choose_device, choose_precision
 
 log = logging.getLogger(__name__)
 
@@ -73,29 +73,29 @@ class RayCluster:
     ) -> None:
         import ray
 
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        alive = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
         if device not in (None, "auto", "cpu", "cuda"):
             raise InputError(
                 f"With --ray, --device is cpu or cuda, not {device}: Ray assigns GPUs."
             )
-        has_gpu = any(node.get("GPU", 0) >= 1 for node in nodes)
+        has_gpu = any(node.get("GPU", 0) >= 1 for node in alive.values())
         on_gpu = device == "cuda" or (has_gpu and device != "cpu")
         self.device, unit = torch.device("cuda" if on_gpu else "cpu"), "GPU" if on_gpu else "CPU"
-        nodes = [node for node in nodes if node.get(unit, 0) >= 1]
+        usable = {name: node for name, node in alive.items() if node.get(unit, 0) >= 1}
+        nodes = list(usable.values())
         if not nodes:
             raise InputError(f"No node of the Ray cluster offers a {unit}. Add one that does.")
         least = min(node.get("CPU", 0) // (node["GPU"] if on_gpu else 1) for node in nodes)
         cores = int(min(least, MOST_CORES[self.device.type]))
         self.workers = sum(int(node[unit] // (1 if on_gpu else cores)) for node in nodes)
-        self._resources = {"num_cpus": cores, "num_gpus": int(on_gpu)}
+        self._resources: dict[str, Any] = {"num_cpus": cores, "num_gpus": int(on_gpu)}
         self._decoders = decoders or max(1, cores if on_gpu else cores // 2)
         self._variables = {} if home is None else {"HOME": home}
-        if on_gpu:  # only a node with a GPU can tell whether it has bf16
-            asking = ray.remote(num_cpus=0, num_gpus=1)(choose_precision)
-            with _own_errors():
-                self.dtype = ray.get(asking.remote(precision, self.device))
-        else:
+        precision = asked_precision(precision)
+        if not on_gpu and (home is not None or precision in ("fp32", "bf16", "fp16")):
             self.dtype = choose_precision(precision, self.device)
+        else:
+            self.dtype = _common_precision(precision, self.device, usable)
         log.info(
             "Ray: %d workers on %d nodes, each with %d cores%s.",
             *(self.workers, len(nodes), cores, " and a GPU" * on_gpu),
@@ -128,6 +128,19 @@ class RayCluster:
         finally:
             for actor in actors:
                 ray.kill(actor)
+
+
+def _common_precision(name: str | None, device: torch.device, nodes: Iterable[str]) -> torch.dtype:
+    """Only a node can tell what its hardware has. Where their defaults differ, it is fp32."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    asking: Any = ray.remote(num_cpus=0, num_gpus=int(device.type == "cuda"))(choose_precision)
+    places = (NodeAffinitySchedulingStrategy(node, soft=True) for node in nodes)
+    answers = [asking.options(scheduling_strategy=it).remote(name, device) for it in places]
+    with _own_errors():
+        first, *others = set(ray.get(answers))
+    return torch.float32 if others else first
 
 
 def _next_results(pool: Any) -> list[Any]:

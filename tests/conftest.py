@@ -7,10 +7,16 @@ import pytest
 from hypothesis import settings
 
 from pipelines.demo import draw_scenes, write_captions
+from pipelines.device import PRECISION_VARIABLE
 from tests import support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """Equal results are promised in fp32, so tests and their subprocesses use it on any CPU."""
+    os.environ[PRECISION_VARIABLE] = "fp32"
 
 
 def pytest_addoption(parser):

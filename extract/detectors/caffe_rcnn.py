@@ -5,7 +5,8 @@ Caffe's results: the stem's pooling, the anchors, the +1 in a box's width, and R
 """
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import nn
@@ -13,6 +14,7 @@ from torch.nn import functional as F
 from torchvision.ops import nms, roi_pool
 
 from extract.detectors.quiet import quiet
+from extract.detectors.roi_pool import roi_pool_cells
 from extract.detectors.selection import inclusive_to_exclusive
 from extract.detectors.two_stage import (
     ATTRIBUTES,
@@ -27,6 +29,9 @@ from extract.detectors.two_stage import (
     named,
     per_anchor,
 )
+from extract.tuning.blocks import Layout
+from extract.tuning.packed import Filter
+from extract.tuning.tuner import Tuner
 
 with quiet():
     from detectron2.layers import Conv2d, FrozenBatchNorm2d
@@ -89,6 +94,7 @@ class CaffeRCNN(TwoStageDetector):
                 attr_linear2=nn.Linear(self.width // 4, ATTRIBUTES + 1),
             ),
         )
+        self.pool: Callable[[torch.Tensor, torch.Tensor, int, float], torch.Tensor] = _roi_pool
         if pre_activation:
             self.roi_heads.res5[0].input_is_activated = True
 
@@ -104,12 +110,11 @@ class CaffeRCNN(TwoStageDetector):
         return self.proposal_generator(feature_map, size, scale)
 
     def region_features(self, feature_map: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:
-        # ROIPool wants its map planar and of the boxes' type. Convert once, not once a chunk.
-        feature_map = feature_map.float().contiguous()
+        if self.pool is _roi_pool:  # it wants its map planar and float32; convert that only once
+            feature_map = feature_map.float().contiguous()
         features = []
         for chunk in boxes.split(_CPU_CHUNK if boxes.is_cpu else _ACCELERATOR_CHUNK):
-            crops = roi_pool(feature_map, [chunk], POOLED_SIDE, 1 / STRIDE)
-            crops = self.roi_heads.res5(crops.contiguous(memory_format=torch.channels_last))
+            crops = self.roi_heads.res5(self.pool(feature_map, chunk, POOLED_SIDE, 1 / STRIDE))
             if self.pre_activation:
                 crops = self.roi_heads.res5_bn(crops).relu_()
             features.append(crops.mean(dim=(2, 3), dtype=torch.float32))
@@ -122,6 +127,14 @@ class CaffeRCNN(TwoStageDetector):
         joined = torch.cat([features, head.cls_embed(classes.argmax(dim=1))], dim=1)
         attributes = head.attr_linear2(head.attr_linear1(joined).relu_()).float()
         return classes.softmax(dim=1), attributes.softmax(dim=1)
+
+    def tune(self, tuner: Tuner) -> None:
+        norm = getattr(self.roi_heads.res5[0], "norm", None)
+        super().tune(tuner)
+        if self.pre_activation:
+            self.roi_heads.res5[0].norm = norm  # for `feature_maps`, though the block is replaced
+        if tuner.device.type == "cpu":
+            self.pool = roi_pool_cells
 
     def fold_norms(self) -> None:
         super().fold_norms()
@@ -193,12 +206,29 @@ class PreActivationBlock(nn.Module):
             fold(earlier, later.norm)
             later.norm = nn.Identity()
 
+    def fused_layout(self) -> Layout:
+        branch = [
+            Filter.of(self.conv1, self.conv2.norm, relu=True),
+            Filter.of(self.conv2, self.conv3.norm, relu=True),
+            Filter.of(self.conv3),
+        ]
+        norm: Any = self.norm
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        opening = (
+            None if self.input_is_activated else (scale, norm.bias - norm.running_mean * scale)
+        )
+        return Layout(branch, Filter.of(self.shortcut) if self.shortcut else None, opening)
+
 
 def caffe_anchors() -> torch.Tensor:
     """[12, 4], centred on the first cell."""
     sides = [(w * scale, h * scale) for w, h in _ANCHOR_SHAPES for scale in _ANCHOR_SCALES]
     reach = (torch.tensor(sides, dtype=torch.float32, device="cpu") - 1) / 2
     return torch.cat([-reach, reach], dim=1) + (STRIDE - 1) / 2
+
+
+def _roi_pool(maps: torch.Tensor, boxes: torch.Tensor, side: int, scale: float) -> torch.Tensor:
+    return roi_pool(maps, [boxes], side, scale)
 
 
 def _norm(channels: int) -> nn.Module:

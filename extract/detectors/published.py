@@ -1,7 +1,7 @@
 """The view over a published Visual Genome detector, from its weights file to its regions."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,8 @@ from extract.download import download
 from extract.resize import Method, Resize
 from extract.store.errors import InputError
 from extract.store.record import Regions
+from extract.tuning.transfer import upload
+from extract.tuning.tuner import Tuner
 from extract.views.base import Picture, View, ViewRequest
 from extract.weights import WeightsFile, cache_folder
 
@@ -40,6 +42,8 @@ class Published:
 class PublishedView(View):
     # Batching changes a convolution's last bits, which is enough to reorder tied proposals.
     batch_size = 1
+    takes_int8 = True
+    cpu_defaults_to_fp32 = True
 
     def __init__(self, published: Published, request: ViewRequest) -> None:
         self.weights, model = _load(published, request)
@@ -55,6 +59,9 @@ class PublishedView(View):
         if published.has_names:
             self.class_names = vocabulary.names("objects")
             self.attribute_names = vocabulary.names("attributes")
+
+    def tune(self, tuner: Tuner) -> None:
+        self.model.tune(replace(tuner, winograd=True))
 
     def find(self, pictures: Sequence[Picture]) -> list[Regions]:
         return [self._find(picture) for picture in pictures]
@@ -79,7 +86,7 @@ class PublishedView(View):
         return _regions(features[kept], boxes[kept], scores, labels, attributes[kept])
 
     def _tensor(self, values: ArrayLike) -> torch.Tensor:
-        return torch.from_numpy(np.array(values, dtype=np.float32, order="C")).to(self.device)
+        return upload(torch.from_numpy(np.array(values, dtype=np.float32, order="C")), self.device)
 
     def _feature_map(self, picture: Picture) -> torch.Tensor:
         bgr = self._tensor(picture.pixels[None, :, :, ::-1])

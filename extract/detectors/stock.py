@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.config import CfgNode
+from detectron2.layers import DeformConv, ModulatedDeformConv
 from detectron2.modeling import RetinaNet
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes, ImageList
@@ -25,6 +26,8 @@ from extract.detectors.selection import or_whole_image, select_regions
 from extract.resize import ImageSize, Resize
 from extract.store.errors import InputError
 from extract.store.record import Regions
+from extract.tuning.transfer import upload
+from extract.tuning.tuner import Tuner
 from extract.views.base import Picture, View, ViewRequest
 from extract.weights import WeightsFile
 
@@ -36,6 +39,7 @@ _UNUSED_TENSORS = (
     *("pixel_mean", "pixel_std", "*anchor_generator.cell_anchors.*"),
     *("roi_heads.mask_head.*", "roi_heads.keypoint_head.*", "sem_seg_head.*"),
 )
+_EXACT_HEADS = ("objectness_logits", "anchor_deltas", "box_predictor.cls_score", "head.bbox_pred")
 _SUPPORTED = {
     "MODEL.META_ARCHITECTURE": ("GeneralizedRCNN", "PanopticFPN", "RetinaNet"),
     "MODEL.PROPOSAL_GENERATOR.NAME": ("RPN",),
@@ -107,6 +111,7 @@ def detector_view(
 
 class _StockView(View):
     batch_size = 1
+    takes_int8 = True
 
     def __init__(
         self, request: ViewRequest, blueprint: Blueprint, weights: WeightsFile, rank: int
@@ -124,6 +129,13 @@ class _StockView(View):
         self.class_names, self.attribute_names = blueprint.classes, blueprint.attributes
         self.channels = [2, 1, 0] if config.INPUT.FORMAT == "BGR" else [0, 1, 2]
 
+    def tune(self, tuner: Tuner) -> None:
+        for name, module in self.model.named_modules():
+            # Deformable layers have no bf16 kernels.
+            if name.endswith(_EXACT_HEADS) or isinstance(module, DeformConv | ModulatedDeformConv):
+                tuner.keep_exact(module)
+        tuner.tune(self.model)
+
     @quiet()
     def find(self, pictures: Sequence[Picture]) -> list[Regions]:
         return [self._find(picture, *self._encode(picture)) for picture in pictures]
@@ -138,7 +150,8 @@ class _StockView(View):
         return pooled
 
     def _encode(self, picture: Picture) -> tuple[ImageList, Maps]:
-        pixels = torch.tensor(picture.pixels).permute(2, 0, 1)[self.channels]
+        pixels = upload(torch.tensor(picture.pixels), self.model.device)
+        pixels = pixels.permute(2, 0, 1)[self.channels]
         images = self.model.preprocess_image([{"image": pixels}])
         maps = self.model.backbone(images.tensor.contiguous(memory_format=torch.channels_last))
         return images, {name: level.float().contiguous() for name, level in maps.items()}

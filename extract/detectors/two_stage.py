@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from extract.detectors.quiet import quiet
+from extract.tuning.tuner import Tuner
 
 with quiet():
     from detectron2.layers import Conv2d
@@ -58,6 +59,13 @@ class TwoStageDetector(nn.Module, ABC):
     @abstractmethod
     def classify(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Each region's class and attribute probabilities, float32, in the published order."""
+
+    def tune(self, tuner: Tuner) -> None:
+        """The layers that give boxes and scores stay in fp32."""
+        for name, module in self.named_modules():
+            if name.endswith(("objectness_logits", "anchor_deltas", "cls_score")):
+                tuner.keep_exact(module)
+        tuner.tune(self)
 
     def fold_norms(self) -> None:
         """Merge every batch norm that directly follows a convolution into it."""

@@ -11,9 +11,10 @@ import sys
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from itertools import islice
 from typing import Any, TypeVar
 
 from extract.images.decode import Decoded, UnreadableImage
@@ -22,6 +23,8 @@ from extract.store.errors import JobError
 
 PREFETCH_BYTES = 256 << 20
 PREFETCH_IMAGES = 256
+TURN_IMAGES = 32
+"""The most in one turn, for each worker."""
 WORKER_COMMAND = (sys.executable, "-P", "-m", "extract.images.worker")
 
 Item = TypeVar("Item")
@@ -96,25 +99,40 @@ class _Pool:
 
 
 def decode_ahead(
-    items: Iterable[Item], request: Callable[[Item], tuple[str, Sequence[Resize]]], workers: int
+    items: Iterable[Item],
+    request: Callable[[Item], tuple[str, Sequence[Resize]]],
+    workers: int,
+    first_turn: int | None = None,
 ) -> Generator[tuple[Item, Outcome], None, None]:
-    """Each item with its image, in order. `request` gives an item's path and resizes."""
+    """Each item with its image, in order. `request` gives an item's path and resizes.
+
+    With `first_turn`, the workers and the caller take turns: nothing is decoded while the caller
+    has images. The first turn has that many, and later ones more.
+    """
     pool, threads = _Pool(), ThreadPoolExecutor(workers, "decode")
     queue: deque[tuple[Item, Future[Outcome], int]] = deque()
-    queued_bytes = 0
+    queued_bytes, most = 0, first_turn or PREFETCH_IMAGES
+
+    def hand_over(count: int) -> Iterator[tuple[Item, Outcome]]:
+        nonlocal queued_bytes
+        wait([future for _, future, _ in islice(queue, count)])
+        for _ in range(count):
+            first, future, freed = queue.popleft()
+            queued_bytes -= freed
+            yield first, future.result()
+
     try:
         for item in items:
             path, resizes = request(item)
             size = sum(resize.max_pixels for resize in set(resizes)) * 3 * 4  # at most float32
-            while queue and (queued_bytes + size > PREFETCH_BYTES or len(queue) >= PREFETCH_IMAGES):
-                first, future, freed = queue.popleft()
-                queued_bytes -= freed
-                yield first, future.result()
+            while queue and (queued_bytes + size > PREFETCH_BYTES or len(queue) >= most):
+                if first_turn:
+                    most = min(2 * most, TURN_IMAGES * workers, PREFETCH_IMAGES)
+                yield from hand_over(len(queue) if first_turn else 1)
             queue.append((item, threads.submit(pool.decode, path, resizes), size))
             queued_bytes += size
         while queue:
-            first, future, _ = queue.popleft()
-            yield first, future.result()
+            yield from hand_over(len(queue) if first_turn else 1)
     finally:
         pool.closing = True
         for worker in list(pool.workers.values()):

@@ -11,6 +11,8 @@ import torch
 from extract.resize import MAX_SIDE, ImageSize, Resize
 from extract.store.errors import InputError
 from extract.store.record import Regions
+from extract.tuning.processor import float_type
+from extract.tuning.tuner import Tuner
 from extract.weights import WeightsFile, WeightsSearch
 
 SCORE_THRESHOLD = 0.2
@@ -95,9 +97,9 @@ class Picture:
 class View(ABC):
     """A loaded model in evaluation mode, on the request's device.
 
-    `find` and `pool` are called under `torch.inference_mode` and any autocast, with at most
-    `batch_size` pictures whose `pixels` have one shape, so no view pads. Boxes go in and come
-    out in the original's pixels. Features come out as float32.
+    `find` and `pool` are called after `prepare`, under `torch.inference_mode` and any autocast,
+    with at most `batch_size` pictures whose `pixels` have one shape, so no view pads. Boxes go in
+    and come out in the original's pixels. Features come out as float32.
     """
 
     resize: Resize
@@ -110,8 +112,33 @@ class View(ABC):
     rank: int = 0
     """The highest rank is the default primary: 0 for a backbone, more for a better detector."""
     batch_size: int = 16
+    takes_int8: bool = False
+    """A plain backbone does not: its features fall too far from fp32's."""
+    cpu_defaults_to_fp32: bool = False
+    """For weights on which lower precision has not been checked."""
     class_names: Sequence[str] = ()
     attribute_names: Sequence[str] = ()
+    model: Any = None
+    """The network, for `tune` to speed up."""
+    _prepared: torch.dtype | None = None
+
+    def precision(self, device: torch.device, dtype: torch.dtype, asked: bool) -> torch.dtype:
+        """What it runs in, in a job whose `dtype` was `asked` for or else is the default."""
+        if self.cpu_defaults_to_fp32 and device.type == "cpu" and not asked:
+            return torch.float32
+        return dtype if self.takes_int8 else float_type(dtype)
+
+    def prepare(self, device: torch.device, dtype: torch.dtype) -> None:
+        """Make it fast in `dtype`, which is then the only precision that it can run in."""
+        if self._prepared is None:
+            self.tune(Tuner(device, dtype))
+            self._prepared = dtype
+        elif self._prepared != dtype:
+            raise ValueError(f"a view prepared for {self._prepared} cannot run in {dtype}")
+
+    def tune(self, tuner: Tuner) -> None:
+        if self.model is not None:
+            tuner.tune(self.model)
 
     @abstractmethod
     def find(self, pictures: Sequence[Picture]) -> list[Regions]:

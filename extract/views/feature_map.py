@@ -15,6 +15,7 @@ from torchvision.ops import roi_align
 from extract.resize import Resize
 from extract.store.errors import InputError
 from extract.store.record import Regions
+from extract.tuning.transfer import upload
 from extract.views.base import Picture, View, ViewRequest
 
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
@@ -35,10 +36,10 @@ class FeatureMapView(View):
         """[B, 3, height, width], normalised, with the channels last in memory."""
         pixels = torch.from_numpy(np.stack([picture.pixels for picture in pictures]))
         mean, std = (
-            torch.tensor(self.architecture[name], device=self.device) * 255
+            upload(torch.tensor(self.architecture[name]) * 255, self.device)
             for name in ("mean", "std")
         )
-        return ((pixels.to(self.device) - mean) / std).permute(0, 3, 1, 2)
+        return ((upload(pixels, self.device) - mean) / std).permute(0, 3, 1, 2)
 
     def pool(self, pictures: Sequence[Picture], boxes: Sequence[np.ndarray]) -> list[Regions]:
         return pool_boxes(*self.feature_map(self.inputs(pictures)), pictures, boxes)
@@ -58,7 +59,7 @@ def pool_boxes(
         size = np.array([picture.width, picture.height] * 2, np.float32)
         area = (given.astype(np.float32) / size).clip(0, 1) * extent
         area[:, 2:] = np.maximum(area[:, 2:], area[:, :2] + 1e-3)  # an empty box is a point
-        areas.append(torch.from_numpy(area).to(maps.device))
+        areas.append(upload(torch.from_numpy(area), maps.device))
     with torch.autocast(maps.device.type, enabled=False):
         pooled = roi_align(maps.float(), areas, 1, aligned=True).flatten(1).cpu()
     features = pooled.split([len(given) for given in boxes])

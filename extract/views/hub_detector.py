@@ -3,6 +3,7 @@
 A region's feature is its box pooled from the last map of the detector's backbone.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ from torchvision.ops import box_convert
 from extract.resize import Resize
 from extract.store.errors import InputError
 from extract.store.record import Regions
+from extract.tuning.tuner import Tuner
 from extract.views.base import Picture, ViewRequest
 from extract.views.feature_map import IMAGENET, FeatureMapView, pool_boxes
 from extract.views.folding import fold_resnet
@@ -23,11 +25,15 @@ from extract.views.transformers_model import build_model
 SHORT_SIDE = 480
 """The smallest scale that DETR was trained at: about a third of the work of its usual 800."""
 _DETR_R50 = {"architectures": ["DetrForObjectDetection"], "num_labels": 91}
+_HEADS = re.compile(r"class_labels_classifier|bbox_predictor|.*\b(class|bbox)_embed\.\d+")
+"""What gives scores and boxes in DETR, and at each layer of its successors."""
 
 
 class HubDetector(FeatureMapView):
     rank = 20
     batch_size = 8
+    takes_int8 = True
+    exact_start = True
 
     def __init__(self, request: ViewRequest, repository: str, architecture: dict[str, Any]) -> None:
         self.architecture, self.device = architecture, request.device
@@ -53,6 +59,12 @@ class HubDetector(FeatureMapView):
         self.class_names = [names[label] for label in sorted(names)]
         with torch.inference_mode():
             self.width = self.feature_map(torch.zeros(1, 3, 64, 64, device=self.device))[0].shape[1]
+
+    def tune(self, tuner: Tuner) -> None:
+        for name, module in self.model.named_modules():
+            if _HEADS.fullmatch(name):
+                tuner.keep_exact(module)
+        replace(tuner, exact_start=self.exact_start).tune(self.model)
 
     def feature_map(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         assert self.backbone is not None
@@ -89,4 +101,5 @@ def _last_map(output: Any) -> tuple[torch.Tensor, torch.Tensor]:
 def load(request: ViewRequest) -> HubDetector:
     view = HubDetector(request, "facebook/detr-resnet-50", {"config": _DETR_R50, **IMAGENET})
     view.class_names = FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"]
+    view.exact_start = False  # these weights were measured to do without
     return view

@@ -1,8 +1,12 @@
 """Every view's name, and the module whose `load(request)` builds it."""
 
 import difflib
+import gc
 import importlib
 import importlib.util
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from extract.store.errors import InputError
@@ -61,7 +65,23 @@ def view_module(name: str) -> str:
 
 
 def load_view(request: "ViewRequest") -> "View":
-    module = importlib.import_module(view_module(request.name))
+    with _collector_paused():
+        return _load(importlib.import_module(view_module(request.name)), request)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Importing transformers makes many lasting objects, which it would search in vain."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _load(module: ModuleType, request: "ViewRequest") -> "View":
     try:
         return module.load(request)
     except (LookupError, TypeError, AttributeError, ValueError) as error:

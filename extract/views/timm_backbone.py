@@ -12,7 +12,6 @@ from extract.views.base import ViewRequest
 from extract.views.feature_map import GridView, squash, tokens_to_map
 from extract.views.folding import fold_resnet
 from extract.views.hub_files import WEIGHTS_NAMES, find_weights
-from extract.views.onednn import use_onednn
 
 _MODELS = {"r50": "resnet50.a1_in1k", "r18": "resnet18.a1_in1k"}
 
@@ -32,7 +31,6 @@ class TimmBackbone(GridView):
         self.model = self._build(request, name, config).eval().requires_grad_(False)
         if isinstance(self.model, timm.models.ResNet):
             fold_resnet(self.model)
-        use_onednn(self.model)
         self.model.to(self.device, memory_format=torch.channels_last)
         self.lay_out_grid(request)
 

@@ -11,7 +11,6 @@ from extract.checkpoint import read_checkpoint
 from extract.store.errors import InputError
 from extract.views.base import ViewRequest
 from extract.views.budget import within_budget
-from extract.views.onednn import use_onednn
 from extract.weights import WeightsFile
 
 # Settings that say nothing about the features, or that could make transformers fetch code.
@@ -106,5 +105,4 @@ def build_model(request: ViewRequest, config: dict[str, Any], weights: WeightsFi
             f"{weights.path} does not hold the tensors of {request.name}: {', '.join(found)}. "
             f"Pass the right file as --weights {request.name}=PATH."
         )
-    use_onednn(model)
     return model.eval().requires_grad_(False)

@@ -35,6 +35,7 @@ from pipelines.captioning.outputs import (
 )
 from pipelines.captioning.sources import StoreSource
 from pipelines.captioning.work import CaptionWork, Outcome
+from pipelines.device import asked_precision
 from pipelines.ray_cluster import open_cluster
 
 log = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ def caption_images(
 
     with ExitStack() as stack:
         cluster = stack.enter_context(open_cluster(ray, device, precision, workers))
-        writer = load_writer(model, "cpu" if cluster else device, precision)
+        writer = load_writer(model, *(("cpu", "fp32") if cluster else (device, precision)))
         work = CaptionWork(
             writer.models,
             writer.decoding(choice, **options),
@@ -95,6 +96,7 @@ def caption_images(
             [path.absolute() if cluster else path for path in as_paths(features or ())],
             {name: Path(path) for name, path in (weights or {}).items()},
             given_boxes=bool(boxes),
+            precision_asked=bool(asked_precision(precision)),
         )
         stores = StoreSource(writer.models, work.stores) if features else None
         keys = stores.keys if stores else list(files)

@@ -16,7 +16,7 @@ from extract.store.errors import InputError
 from extract.store.paths import PathName
 from extract.store.skipped import Skipped
 from pipelines.captioning.sources import PhotoSource
-from pipelines.device import choose_device, choose_precision
+from pipelines.device import asked_precision, choose_device, choose_precision
 from pipelines.model_names import STARTER, find_models
 
 log = logging.getLogger(__name__)
@@ -39,9 +39,13 @@ def load_writer(
 class Model:
     """What `load_model` returns."""
 
-    def __init__(self, writer: CaptionWriter, weights: Mapping[str, Path]) -> None:
+    def __init__(
+        self, writer: CaptionWriter, weights: Mapping[str, Path], precision_asked: bool = False
+    ) -> None:
         self._writer = writer
-        self._source = PhotoSource(writer.models, weights, writer.device, writer.dtype)
+        self._source = PhotoSource(
+            writer.models, weights, writer.device, writer.dtype, precision_asked=precision_asked
+        )
 
     @overload
     def caption(self, images: Photo, **options: float | None) -> Caption: ...  # type: ignore[overload-overlap]
@@ -102,4 +106,4 @@ def load_model(
     By default it is `./run` where that exists, and else the starter.
     """
     paths = {name: Path(path) for name, path in (weights or {}).items()}
-    return Model(load_writer(model, device, precision), paths)
+    return Model(load_writer(model, device, precision), paths, bool(asked_precision(precision)))

@@ -85,6 +85,7 @@ class PhotoSource:
         *,
         given_boxes: bool = False,
         workers: int | None = None,
+        precision_asked: bool = False,
     ) -> None:
         self._given_boxes = given_boxes
         self._labels: dict[str, str] = {}
@@ -114,7 +115,7 @@ class PhotoSource:
             label: rebuild_view(info, weights.get(info.name), device)
             for label, info in self._infos.items()
         }
-        self.extractor = Extractor(views, box_sources, device, dtype, workers)
+        self.extractor = Extractor(views, box_sources, device, dtype, workers, precision_asked)
 
     def task(self, image: ImageFile, boxes: np.ndarray | None = None) -> Task:
         return Task(image, tuple(self._infos), boxes)

@@ -21,6 +21,7 @@ from pipelines.captioning.sources import Item, PhotoSource, StoreSource
 GPU_BATCH_SIZE = 256
 LONGEST_WAIT_SECONDS = 3.0
 """Slow views make for smaller batches, so that finished work never waits long to be written."""
+FIRST_WAIT_SECONDS = 0.5
 
 Outcome = list[Line] | Skipped
 
@@ -34,6 +35,7 @@ class CaptionWork:
     """If there are any, the work's items are keys. Otherwise they are photos, with any boxes."""
     weights: Mapping[str, Path]
     given_boxes: bool
+    precision_asked: bool = False
 
     def start(
         self,
@@ -49,8 +51,15 @@ class CaptionWork:
         if self.stores:
             read = (opened or StoreSource(self.models, self.stores)).read
         else:
-            options: dict[str, Any] = {"given_boxes": self.given_boxes, "workers": workers}
-            read = PhotoSource(self.models, self.weights, device, dtype, **options).read_each
+            read = PhotoSource(
+                self.models,
+                self.weights,
+                device,
+                dtype,
+                given_boxes=self.given_boxes,
+                workers=workers,
+                precision_asked=self.precision_asked,
+            ).read_each
         return partial(self._caption, CaptionWriter(self.models, device, dtype), read)
 
     def _caption(
@@ -72,7 +81,7 @@ class CaptionWork:
 
 def _batches(items: Iterable[Item], size: int) -> Iterator[dict[str, Features] | Skipped]:
     batch: dict[str, Features] = {}
-    due = time.monotonic() + LONGEST_WAIT_SECONDS
+    due = time.monotonic() + FIRST_WAIT_SECONDS
     for item in items:
         if isinstance(item, Skipped):
             yield item

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from pipelines.device import PRECISIONS
+from pipelines.device import PRECISION_VARIABLE, PRECISIONS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
@@ -46,7 +46,8 @@ device = together(
     click.option(
         "--precision",
         type=click.Choice(PRECISIONS),
-        help="[default: bf16 on a GPU that has it, else fp32]",
+        help=f"int8 is for CPUs, and not for training.  [default: ${PRECISION_VARIABLE}, else bf16 "
+        "where the hardware has it, else fp32; on a CPU, fp32 for r101, r152 and x101]",
     ),
 )
 

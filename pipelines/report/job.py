@@ -27,6 +27,7 @@ from extract.store.store import FeatureStore
 from extract.store.text import read_text
 from pipelines.captioning.model import load_writer
 from pipelines.captioning.sources import Item, PhotoSource, StoreSource
+from pipelines.device import asked_precision
 from pipelines.report.card import WEIGHT_UNITS, make_card
 from pipelines.report.page import check_replaceable, write_page
 from pipelines.report.pictures import learning_curves
@@ -86,6 +87,7 @@ def write_report(
             writer.dtype,
             given_boxes=given is not None,
             workers=workers,
+            precision_asked=bool(asked_precision(precision)),
         )
         items = source.read(shown, given)
     with track("Reading", len(shown)) as advance, closing(items):

@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from pipelines import ray_cluster
 from pipelines.demo import draw_scenes
+from pipelines.device import PRECISION_VARIABLE
 from tests.jobs import assert_each_record_once, assert_same_captions, assert_same_features
 from tests.support import lines, run
 
@@ -76,6 +78,13 @@ def test_a_workers_error_reaches_the_user_as_a_message(photos, cluster):
     flags = "--ray", cluster.address
     assert "gone.pth" in run("caption-images", *flags, "--weights", "r18=gone.pth", status=2).stderr
     assert "offers a GPU" in run("caption-images", *flags, "--device", "cuda", status=2).stderr
+
+
+def test_the_nodes_choose_the_default_precision(cluster, monkeypatch):
+    monkeypatch.setattr(ray_cluster, "asked_precision", lambda name: name)
+    monkeypatch.setenv(PRECISION_VARIABLE, "fp16")  # the nodes, started earlier, have fp32
+    with ray_cluster.open_cluster(cluster.address, "cpu", None, None) as opened:
+        assert opened.dtype == torch.float32
 
 
 def test_a_bare_flag_starts_a_cluster_for_the_job(photos, trained, monkeypatch):

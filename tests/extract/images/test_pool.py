@@ -54,6 +54,14 @@ def test_prefetching_is_bounded_in_bytes(tmp_path):
     assert len(list(paths)) > 90
 
 
+def test_in_turns_nothing_is_decoded_while_the_caller_has_images(monkeypatch):
+    decoded = []
+    monkeypatch.setattr(pool._Pool, "decode", lambda self, path, _: decoded.append(path) or path)
+    images = pool.decode_ahead(range(11), lambda number: (str(number), []), 2, first_turn=2)
+    seen = [(number, result, len(decoded)) for number, result in images]
+    assert seen == [(n, str(n), done) for n, done in enumerate([2] * 2 + [6] * 4 + [11] * 5)]
+
+
 def test_a_worker_that_cannot_start_is_not_blamed_on_the_images(tmp_path, monkeypatch):
     monkeypatch.setattr(pool, "WORKER_COMMAND", (sys.executable, "-c", "import no_such_module"))
     with pytest.raises(JobError, match="no_such_module"):

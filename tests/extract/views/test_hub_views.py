@@ -7,8 +7,12 @@ import torch
 import transformers
 from PIL import Image
 
+from extract.extractor import Extractor, Task
+from extract.images.decode import decode_file
+from extract.images.listing import list_images
 from extract.recipes import describe_view, rebuild_view
 from extract.store.errors import InputError
+from extract.tuning.processor import has_int8
 from extract.views.base import BoxRule, Picture, ViewRequest
 from extract.views.feature_map import pool_boxes
 from extract.views.registry import load_view
@@ -78,6 +82,7 @@ def test_detr_equals_transformers(shared, name):
     view = load(name, image_size=256, box_rule=BoxRule(1, 100))
     image = Image.open(shared / "detectors/photo.png").convert("RGB")
     seen = pictures(view, [image])
+    view.prepare(CPU, torch.float32)
     (regions,) = view.find(seen)
     stock = transformers.AutoModelForObjectDetection.from_pretrained("facebook/detr-resnet-50")
     processor = transformers.AutoImageProcessor.from_pretrained("facebook/detr-resnet-50")
@@ -105,6 +110,35 @@ def test_detr_ignores_batch_mates_pools_what_it_found_and_is_rebuilt_from_its_re
 
 
 @pytest.mark.parametrize(
+    ("name", "size", "dtype", "least"),
+    [
+        ("dinov2-s", 112, torch.bfloat16, 0.99),
+        ("r50", 224, torch.bfloat16, 0.99),
+        ("detr-r50", (224, 224), torch.float32, 0.99999),
+        ("detr-r50", (224, 224), torch.bfloat16, 0.99),
+        ("detr-r50", (224, 224), torch.int8, 0.99),
+    ],
+)
+def test_each_region_stays_close_to_stock_fp32(shared, name, size, dtype, least):
+    if dtype == torch.int8 and not has_int8():
+        pytest.skip("needs VNNI")
+    view, work, expected = load(name, image_size=size), [], []
+    for image in list_images([shared / "data/coco/images"])[:2]:
+        photo = decode_file(image.path, [view.resize])
+        with torch.inference_mode():
+            expected += view.find([Picture(photo.pixels[view.resize], photo.height, photo.width)])
+        work.append((Task(image, [name], expected[-1].boxes if view.rank else None), photo))
+    extractor = Extractor({name: view}, {}, CPU, dtype, precision_asked=True)
+    found = [records[name].regions.features for records in extractor.run_decoded(work)]
+    for ours, stock in zip(found, expected, strict=True):
+        pair = torch.tensor(ours).float(), torch.tensor(stock.features)
+        assert torch.cosine_similarity(*pair).min() > least
+    if dtype == torch.int8:
+        [alone] = extractor.run_decoded(work[1:])
+        assert np.array_equal(alone[name].regions.features, found[1])
+
+
+@pytest.mark.parametrize(
     ("model", "size", "grid"),
     [("test_vit.r160_in1k", 96, (3, 3)), ("test_efficientnet.r160_in1k", (128, 64), (2, 4))],
 )
@@ -125,6 +159,7 @@ def test_an_image_tower_gives_its_patches_and_its_pooled_vector(tmp_path, images
     inputs = torch.tensor(seen[0].pixels).permute(2, 0, 1)[None] / 127.5 - 1
     expected = stock.vision_model(pixel_values=inputs)
     info = describe_view(f"hf:{tmp_path}", view, view.region_rule, CPU, torch.float32)
+    view.prepare(CPU, torch.float32)
     for built in (view, rebuild_view(info, None, CPU)):
         (regions,) = built.find(seen)
         assert regions.grid == (2, 2)

@@ -13,6 +13,7 @@ from torch import nn
 from torchvision.ops import box_iou
 
 from extract.store.errors import InputError, JobError
+from extract.tuning.processor import float_type, has_int8
 from extract.views.base import BoxRule, Picture, ViewRequest
 from extract.views.registry import load_view
 from extract.weights import WeightsSearch
@@ -29,11 +30,11 @@ every_view = pytest.mark.parametrize("small", ["r101", "r152", "x101"], indirect
 class Small:
     """A view's name, bound to a small network and seeded tensors for it."""
 
-    def __init__(self, name, folder, monkeypatch):
+    def __init__(self, name, folder, monkeypatch, stem_width=8):
         self.name, self.path = name, folder / "given.pth"
         self.table = (grid_feats if name == "x101" else bottom_up).DETECTORS
         full = self.table[name].network
-        self.network = partial(full.func, (1, 1, 1, 2), stem_width=8, **full.keywords)
+        self.network = partial(full.func, (1, 1, 1, 2), stem_width=stem_width, **full.keywords)
         monkeypatch.setitem(self.table, name, replace(self.table[name], network=self.network))
         torch.manual_seed(0)
         self.tensors = self.network().state_dict()
@@ -116,6 +117,29 @@ def test_folding_the_norms_changes_nothing(small):
     view.model = small.network().eval().requires_grad_(False)
     view.model.load_state_dict(small.tensors)
     assert_close(folded.features, view.pool([seen], boxes)[0].features)
+
+
+@pytest.mark.parametrize("name", ["r101", "r152", "x101"])
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.02), (torch.int8, 0.06)]
+)
+def test_tuning_changes_only_the_rounding(name, device, dtype, tolerance, tmp_path, monkeypatch):
+    if dtype == torch.int8 and not (device == "cpu" and has_int8()):
+        pytest.skip("needs a CPU with VNNI")
+    view = Small(name, tmp_path, monkeypatch, stem_width=32).view(device, image_size=64)
+    seen = picture(view)
+    boxes = np.float32([[10, 20, 200, 150], [5, 5, 5, 5], [-50, -50, 900, 900], [0, 0, 1e30, 1e30]])
+    [expected] = view.pool([seen], [boxes[:3]])
+    view.prepare(torch.device(device), dtype)
+    with torch.inference_mode(), torch.autocast(device, float_type(dtype), dtype != torch.float32):
+        [pooled], [found] = view.pool([seen], [boxes]), view.find([seen])
+    errors = np.linalg.norm(pooled.features[:3] - expected.features, axis=1)
+    limit = tolerance if device == "cpu" else max(tolerance, 5e-3)  # cuDNN's fp32 is TF32
+    assert (errors <= limit * np.linalg.norm(expected.features, axis=1)).all()
+    assert np.isfinite(pooled.features).all() and len(found) >= 10
+    with pytest.raises(ValueError, match="prepared for"):
+        view.prepare(torch.device(device), torch.float16)
 
 
 @every_view

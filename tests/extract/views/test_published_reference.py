@@ -26,6 +26,7 @@ def test_meets_the_reference(name, shared, tmp_path, monkeypatch):
     weights = WeightsSearch(name, path)
     view = load_view(ViewRequest(name, weights, torch.device("cpu"), box_rule=every_proposal))
     path.unlink()
+    view.prepare(torch.device("cpu"), torch.float32)
     expected = np.load(folder / f"{name}.npz")
     photo = Image.open(folder / "photo.png").convert("RGB")
     picture = Picture(view.resize.apply(photo, view.resize.target(*photo.size)), 600, 800)

@@ -183,6 +183,27 @@ def test_blank_images_slivers_and_bf16_give_regions(saved):
     assert regions.features.dtype == regions.boxes.dtype == regions.scores.dtype == np.float32
 
 
+def test_tuning_changes_only_the_rounding(saved):
+    stock, exact, low = (load_saved(saved[0]) for _ in range(3))
+    exact.prepare(torch.device("cpu"), torch.float32)
+    low.prepare(torch.device("cpu"), torch.bfloat16)
+    expected, found = find(stock), find(exact)
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)
+    np.testing.assert_allclose(found.features, expected.features, rtol=1e-3, atol=1e-4)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert np.isfinite(find(low).features).all()
+
+
+def test_deformable_layers_run_in_a_bf16_job(tmp_path, monkeypatch):
+    monkeypatch.setitem(SMALL["MODEL"]["RESNETS"], "DEFORM_ON_PER_STAGE", [False] * 3 + [True])
+    monkeypatch.setitem(SMALL["MODEL"]["RESNETS"], "WIDTH_PER_GROUP", 10)
+    save_detector(tmp_path, "fpn")
+    view = load_saved(tmp_path)
+    view.prepare(torch.device("cpu"), torch.bfloat16)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert np.isfinite(find(view).features).all()
+
+
 def test_a_recipe_rebuilds_the_view_after_its_files_have_moved(saved, tmp_path, monkeypatch):
     first = shutil.copytree(saved[0], tmp_path / "first")
     view = load_saved(first, image_size=120)

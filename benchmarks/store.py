@@ -1,0 +1,101 @@
+"""Images per second read as shuffled batches, from a store and from compressed `.npz` files.
+
+An image is 100 regions of 2,048, with the zeros and the spread of the authors' own features. Each
+reader has one thread, as in training on a CPU, and its files are in the page cache.
+"""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.harness import Contender, Report, benchmark, best_of, in_turn
+from caption.inputs import InputConfig, ModelInputs, read_records
+from extract.store.errors import JobError
+from extract.store.manifest import ViewInfo
+from extract.store.record import Record, Regions
+from extract.store.store import FeatureStore
+from extract.store.writer import StoreWriter
+
+REGIONS, WIDTH, SIZE = 100, 2048, (480, 640)
+VIEW = "r101"
+BATCH_SIZES = (10, 50)
+
+Reader = Callable[[Sequence[str]], tuple[torch.Tensor, torch.Tensor]]
+"""From keys to features [regions of all images, WIDTH], and boxes as fractions of their image."""
+
+
+def write_both(folder: Path, count: int) -> FeatureStore:
+    generator = np.random.default_rng(0)
+    store = FeatureStore.create(folder / "features", "amv", VIEW)
+    store.add_view(ViewInfo(VIEW, {"imported": True, "width": WIDTH}))
+    with StoreWriter(store, shard_size=count // 4) as writer:
+        for number in range(count):
+            features = generator.standard_gamma(0.5, (REGIONS, WIDTH), np.float32) * 2.8
+            features[generator.random(features.shape) < 0.2] = 0
+            corners = generator.uniform(0, 240, (REGIONS, 2))
+            boxes = np.hstack([corners, corners + 200]).astype(np.float32)
+            sizes = {"num_bbox": REGIONS, "image_h": SIZE[0], "image_w": SIZE[1]}
+            np.savez_compressed(folder / f"{number}.jpg.npz", x=features, bbox=boxes, **sizes)
+            writer.add({VIEW: Record(f"{number}.jpg", Regions(features, boxes), SIZE)})
+    return FeatureStore(store.path)
+
+
+def store_reader(store: FeatureStore) -> Reader:
+    """What the training loader calls, and then the widening that an fp32 model does."""
+    inputs = ModelInputs.choose(store, InputConfig())
+
+    def read(keys: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
+        [batch] = inputs.batch([read_records(store, key, inputs.names) for key in keys])
+        return batch.features.float(), batch.boxes
+
+    return read
+
+
+def npz_reader(folder: Path) -> Reader:
+    def read(keys: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
+        features, boxes = [], []
+        for key in keys:
+            with np.load(folder / f"{key}.npz") as file:
+                features.append(file["x"])
+                boxes.append(file["bbox"] / np.float32([file["image_w"], file["image_h"]] * 2))
+        return torch.from_numpy(np.concatenate(features)), torch.from_numpy(np.concatenate(boxes))
+
+    return read
+
+
+def epochs(read: Reader, keys: Sequence[str], size: int) -> Contender:
+    generator = np.random.default_rng(0)
+
+    def run() -> int:
+        order = generator.permutation(keys).tolist()
+        for start in range(0, len(order), size):
+            read(order[start : start + size])
+        return len(order)
+
+    return Contender(run, "fp32", settings=f"batches of {size}")
+
+
+def measure(quick: bool) -> Report:
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as name:
+        store = write_both(Path(name), 200 if quick else 2000)
+        readers, keys = {"store": store_reader(store), "npz": npz_reader(Path(name))}, store.keys()
+        (ours, our_boxes), (theirs, their_boxes) = (read(keys[::-7]) for read in readers.values())
+        if not (torch.equal(ours, theirs.half().float()) and torch.equal(our_boxes, their_boxes)):
+            raise JobError("The store's batch is not the files' batch, rounded to fp16.")
+        contenders = {
+            name: best_of(*(epochs(read, keys, size) for size in BATCH_SIZES))
+            for name, read in readers.items()
+        }
+        rates = in_turn(contenders, rounds=5, warm=True)
+    ratios = {"read_vs_npz": rates["store"].per_second / rates["npz"].per_second}
+    return Report(rates, ratios, {"relative_error": float((ours - theirs).norm() / theirs.norm())})
+
+
+main = benchmark(measure)
+
+if __name__ == "__main__":
+    main()
