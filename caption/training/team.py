@@ -137,7 +137,7 @@ def fresh_name(store: dist.Store, rank: int, size: int) -> str:
         for other in range(1, size):
             store.set(store.get(f"{own}/asks/{other}").decode(), own)
         return own
-    deadline = time.monotonic() + store.timeout.total_seconds()
+    deadline = time.monotonic() + store.timeout.total_seconds()  # type: ignore[attr-defined]
     while not store.check([own]):
         if time.monotonic() > deadline:
             raise JobError("The first training process did not answer. See the log of node 0.")

@@ -25,9 +25,9 @@ class Part:
             )
         return cls(index % count, count)
 
-    def __contains__(self, key: str) -> bool:
+    def __contains__(self, key: object) -> bool:
         # Without the extension: x.jpg and x.png share a sidecar, so one job must see both.
-        stem = re.sub(r"\.[^./]*$", "", key).encode("utf-8", "surrogatepass")
+        stem = re.sub(r"\.[^./]*$", "", str(key)).encode("utf-8", "surrogatepass")
         digest = hashlib.blake2b(stem, digest_size=8).digest()
         return int.from_bytes(digest) % self.count == self.index
 

@@ -80,7 +80,8 @@ def read_contents(path: str | Path) -> Contents:
         with Path(path).open("rb") as file:
             if _COMPRESSED.match(file.read(8)):
                 return Contents(problem=COMPRESSED)
-            end, links = os.fstat(file.fileno()).st_size, {}
+            end = os.fstat(file.fileno()).st_size
+            links: dict[str, str] = {}
             for info in _headers(file, end):
                 if isinstance(info, str):
                     problems.append(info)
