@@ -23,7 +23,7 @@ endif
 	touch $@
 
 .venv/.installed: .venv/.created setup.cfg
-	"$(BIN)/python" -m pip install --quiet --no-warn-conflicts --editable ".[dev]"
+	"$(BIN)/python" -m pip install --quiet --no-warn-conflicts --editable ".[dev,bench]"
 	touch $@
 
 demo: env

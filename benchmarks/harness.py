@@ -6,14 +6,16 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 
 import click
 import torch
 import torch.nn.functional as F
 
+from caption.models import onednn
 from pipelines.commands.base import Command
 from pipelines.device import choose_device
 
@@ -44,7 +46,8 @@ class Report:
     rates: Mapping[str, Rate]
     ratios: Mapping[str, float]
     checks: Mapping[str, float] = field(default_factory=dict)
-    """How close our outputs are to the plain path's. A benchmark stops if one is too far."""
+    """How close our outputs are to the plain path's, and any figure that is no rate. A benchmark
+    stops if an output is too far."""
 
 
 _matrix_rates: dict[str, float] = {}
@@ -59,14 +62,16 @@ def matrix_rate(precision: str) -> float:
         if precision == "int8":
             a, b = (x * 20).to(torch.int8), (weight * 20).to(torch.int8)
             products = [lambda: torch._int_mm(a, b.T)]
+            if onednn.offers(torch.int8):
+                levels, packed, scales = a.view(torch.uint8), onednn.pack(b), torch.ones(width)
+                products.append(lambda: onednn.int8_product(levels, packed, scales))
         else:
             dtype = {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
             x, weight = x.to(dtype), weight.to(dtype)
             products = [lambda: F.linear(x, weight)]
-            if torch.backends.mkldnn.is_available():
-                packed = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
-                linear = torch.ops.mkldnn._linear_pointwise
-                products.append(lambda: linear(x, packed, None, "none", [], ""))
+            if onednn.offers(dtype):
+                packed = onednn.pack(weight)
+                products += [lambda: onednn.product(x, packed), lambda: onednn.product(x, weight)]
         fastest = min(_seconds(product) for product in products for _ in range(20))
         _matrix_rates[precision] = 2 * rows * width**2 / fastest / 1e9
     return _matrix_rates[precision]
@@ -81,6 +86,17 @@ def _seconds(work: Callable[[], object]) -> float:
 def rate_of(contender: Contender) -> float:
     started = time.perf_counter()
     return contender.run() / (time.perf_counter() - started)
+
+
+def batched(
+    run: Callable[[int], int],
+    sizes: Iterable[int],
+    precision: str,
+    gflop: float | None = None,
+    note: str = "",
+) -> list[Contender]:
+    """A contender for each batch size that `run` may be given."""
+    return [Contender(partial(run, n), precision, gflop, f"batch {n}{note}") for n in sizes]
 
 
 def best_of(*variants: Contender) -> Contender:

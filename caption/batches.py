@@ -4,7 +4,7 @@ Shapes: B images, P packed rows (regions or words) of all images, Q slots per im
 N captions, T steps of the longest caption, W feature width.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, TypeVar
 
@@ -62,6 +62,18 @@ class RegionBatch:
         joined = (torch.from_numpy(np.concatenate(parts)) for parts in (features, boxes))
         return cls(next(joined), next(joined), Packing.of([len(part) for part in features]))
 
+    def part(self, start: int, stop: int) -> "RegionBatch":
+        """Those images, with as many slots as before."""
+        whole = self.packing
+        stop = min(stop, whole.images)
+        first, end = start * whole.slots, stop * whole.slots
+        packing = Packing(stop - start, whole.slots, None, None)
+        if whole.index is not None and whole.mask is not None:
+            first, end = torch.searchsorted(whole.index, torch.tensor([first, end])).tolist()
+            index = whole.index[first:end] - start * whole.slots
+            packing = replace(packing, index=index, mask=whole.mask[start:stop])
+        return RegionBatch(self.features[first:end], self.boxes[first:end], packing)
+
 
 @dataclass(frozen=True, eq=False)
 class CaptionBatch:
@@ -106,15 +118,27 @@ def _filled(counts: np.ndarray) -> np.ndarray:
     return np.arange(counts.max()) < counts[:, None]
 
 
+def pinned(batch: Batch, device: torch.device) -> Batch:
+    """A batch, or a list of them, in memory from which a GPU copies while the host goes on."""
+    if device.type != "cuda":
+        return batch
+    with torch.cuda.device(device):  # a new thread would otherwise open the first GPU
+        return _each_tensor(batch, lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor)
+
+
 def to_device(batch: Batch, device: torch.device) -> Batch:
     """A batch, or a list of them, with every tensor on `device`."""
+    if device.type == "cpu":
+        return batch
+    return _each_tensor(
+        pinned(batch, device), lambda it: it.to(device, non_blocking=device.type == "cuda")
+    )
 
-    def move(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            on_its_way = device.type == "cuda" and value.is_cpu
-            return (value.pin_memory() if on_its_way else value).to(device, non_blocking=on_its_way)
-        if is_dataclass(value) and not isinstance(value, type):
-            return replace(value, **{f.name: move(getattr(value, f.name)) for f in fields(value)})
-        return [move(item) for item in value] if isinstance(value, list) else value
 
-    return batch if device.type == "cpu" else move(batch)
+def _each_tensor(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    if isinstance(value, Tensor):
+        return change(value)
+    if is_dataclass(value) and not isinstance(value, type):
+        changed = {f.name: _each_tensor(getattr(value, f.name), change) for f in fields(value)}
+        return replace(value, **changed)
+    return [_each_tensor(item, change) for item in value] if isinstance(value, list) else value

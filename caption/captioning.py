@@ -1,8 +1,11 @@
 """From features to captions, with one saved model or an ensemble of them."""
 
+import logging
+import sys
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,11 +17,14 @@ from caption.decoding.beam import beam_search
 from caption.decoding.ensemble import EnsembleDecoder
 from caption.decoding.rules import DecodingConfig, Hypothesis
 from caption.decoding.sampling import sample
-from caption.models.interface import Decoder
+from caption.models.freezing import freeze
+from caption.models.interface import Captioner, Decoder
 from caption.precision import autocast
 from caption.saved_model import SavedModel
-from extract.store.errors import InputError
+from extract.store.errors import InputError, JobError
 from extract.store.record import Record
+
+log = logging.getLogger(__name__)
 
 Features = Sequence[Mapping[str, Record]]
 """One image's records by view, for each model."""
@@ -62,6 +68,7 @@ class CaptionWriter:
     ) -> None:
         self.models, self.device, self.dtype = models, device, dtype
         self.vocabulary = models[0].spec.vocabulary
+        self._most_images = sys.maxsize
         for model in models[1:]:
             if model.spec.vocabulary.words != self.vocabulary.words:
                 raise InputError(
@@ -69,6 +76,11 @@ class CaptionWriter:
                     f"({len(self.vocabulary.words):,} and {len(model.spec.vocabulary.words):,} "
                     "words). Train an ensemble's members on the same captions and min_count."
                 )
+
+    @cached_property
+    def networks(self) -> list[Captioner]:
+        """Frozen on first use, so that a process that only plans the work packs no weights."""
+        return [freeze(model.network, self.dtype) for model in self.models]
 
     def decoding(self, choice: Choice, **changes: Any) -> DecodingConfig:
         """The first model's own settings, with the changes that are not None."""
@@ -94,6 +106,24 @@ class CaptionWriter:
     def search(
         self, images: Sequence[Features], config: DecodingConfig, choice: Choice
     ) -> list[list[Hypothesis]]:
+        """After running out of memory, this and all later calls take fewer images at once."""
+        found: list[list[Hypothesis]] = []
+        while batch := images[len(found) :][: self._most_images]:
+            try:
+                found += self._search(batch, config, choice)
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise JobError(
+                        f"{self.device} has too little free memory to caption one image. Use a "
+                        "narrower --beam, or --device cpu."
+                    ) from None
+                self._most_images = len(batch) // 2
+                log.warning("Out of memory. Going on with batches of %d.", self._most_images)
+        return found
+
+    def _search(
+        self, images: Sequence[Features], config: DecodingConfig, choice: Choice
+    ) -> list[list[Hypothesis]]:
         steps = config.max_length + 1
         with autocast(self.device, self.dtype):
             decoder = self._start(images, choice.n_best if choice.sample else config.beam, steps)
@@ -101,15 +131,15 @@ class CaptionWriter:
                 return beam_search(decoder, len(images), config, self.device, choice.n_best)
             draws = np.stack([_draws(features, choice, steps) for features in images])
             return sample(
-                decoder, torch.from_numpy(draws).to(self.device), config, choice.temperature
+                decoder, to_device(torch.from_numpy(draws), self.device), config, choice.temperature
             )
 
     def _start(self, images: Sequence[Features], hypotheses: int, steps: int) -> Decoder:
         decoders = []
-        for number, model in enumerate(self.models):
+        for number, (model, network) in enumerate(zip(self.models, self.networks, strict=True)):
             views = model.spec.inputs.batch([features[number] for features in images])
-            encoded = model.network.encode(to_device(views, self.device))
-            decoders.append(model.network.start(encoded, hypotheses, steps))
+            encoded = network.encode(to_device(views, self.device))
+            decoders.append(network.start(encoded, hypotheses, steps))
         return decoders[0] if len(decoders) == 1 else EnsembleDecoder(decoders)
 
 

@@ -32,13 +32,13 @@ def explain(
     writer: CaptionWriter, records: Mapping[str, Record], config: DecodingConfig
 ) -> Explanation:
     """Search for the best caption of the writer's one model, then score it to get the maps."""
-    (model,) = writer.models
+    (model,), (network,) = writer.models, writer.networks
     best = writer.search([[records]], config, Choice())[0][0]
     views = to_device(model.spec.inputs.batch([records]), writer.device)
     caption = to_device(CaptionBatch.of([[best.words + [BOUNDARY] * best.finished]]), writer.device)
     found: Maps = {}
     with autocast(writer.device, writer.dtype):
-        model.network.score(model.network.encode(views, found), caption, found)
+        network.score(network.encode(views, found), caption, found)
     maps: dict[str, dict[int, np.ndarray]] = {}
     for (kind, block), weights in found.items():
         maps.setdefault(kind, {})[block] = weights[0].float().mean(dim=0).cpu().numpy()

@@ -4,4 +4,7 @@ import torch
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+    """int8 is a matter of a frozen network's layers, which need no help."""
+    if dtype in (torch.float32, torch.int8):
+        return torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, dtype)

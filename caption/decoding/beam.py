@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from caption.decoding.finishing import Finishing
 from caption.decoding.rules import DecodingConfig, Hypothesis, forbid
 from caption.models.interface import Decoder
 from caption.vocabulary import BOUNDARY
 from extract.store.errors import JobError
 
-DROP_SHARE = 1 / 8
-"""Finished images are dropped once they are this share of the rest, as dropping copies caches."""
+_BLOCK = 64
 
 
 def beam_search(
@@ -30,13 +30,14 @@ def beam_search(
     words = torch.empty(images, 1, 0, dtype=torch.long, device=device)  # one hypothesis at first
     latest = torch.full((images, 1), BOUNDARY, device=device)
     totals = torch.zeros(images, 1, device=device)
+    finishing = Finishing(decoder)
 
     for length in range(limit + 1):
-        scores = decoder.advance(latest) + totals[..., None]  # [A, K, V]
+        scores = decoder.advance(latest).add_(totals[..., None])  # [A, K, V]
         forbid(scores, words, config)
         endings = scores[..., BOUNDARY].clone()
         scores[..., BOUNDARY] = -torch.inf
-        best, choices = scores.flatten(1).topk(min(beam, scores[0].numel()))
+        best, choices = top(scores.flatten(1), beam)
 
         # An ending counts if it is among the K best continuations, so a beam of 1 is greedy.
         rivals = torch.cat([best, endings], dim=1)
@@ -54,11 +55,9 @@ def beam_search(
 
         # Log-probabilities only fall, so this bounds what any hypothesis can still reach.
         hopeful = totals[:, 0] / (limit + 1) ** config.length_penalty > finished.ranks[active, -1]
-        kept = hopeful.nonzero()[:, 0]
-        if not len(kept):
+        if finishing.is_over(hopeful):
             break
-        if len(kept) <= len(active) * (1 - DROP_SHARE):
-            decoder.keep(kept)
+        if (kept := finishing.drop(hopeful)) is not None:
             active, words, latest, totals = active[kept], words[kept], latest[kept], totals[kept]
 
     results = [
@@ -71,6 +70,22 @@ def beam_search(
             "too small for the length and repetition rules. Try --precision fp32, or looser rules."
         )
     return results
+
+
+def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`scores.topk(count)` of a matrix, or all of a narrower one.
+
+    On a CPU `topk` is many times slower than `amax`, which can rule out all but `count` blocks.
+    """
+    rows, width = scores.shape
+    if not scores.is_cpu or width < 8 * count * _BLOCK:
+        return scores.topk(min(count, width))
+    whole = width - width % _BLOCK
+    blocks = scores[:, :whole].unflatten(1, (-1, _BLOCK)).amax(dim=2).topk(count).indices
+    places = (blocks[..., None] * _BLOCK + torch.arange(_BLOCK)).flatten(1)
+    places = torch.cat([places, torch.arange(whole, width).expand(rows, -1)], dim=1)
+    best, among = scores.gather(1, places).topk(count)
+    return best, places.gather(1, among)
 
 
 class _Best:

@@ -11,7 +11,7 @@ from caption.models.interface import Decoder
 
 class EnsembleDecoder(Decoder):
     def __init__(self, members: Sequence[Decoder]) -> None:
-        self.members = members
+        self.members, self.fixed = members, any(member.fixed for member in members)
 
     def advance(self, words: Tensor) -> Tensor:
         scores = torch.stack([member.advance(words) for member in self.members])

@@ -32,9 +32,13 @@ class Scored:
 class Decoder(ABC):
     """The state of K partial captions for each of B images."""
 
+    fixed = False
+    """Whether it is fastest if no image is dropped and nothing waits for its results."""
+
     @abstractmethod
     def advance(self, words: Tensor) -> Tensor:
-        """Read one token [B, K] each, and give float32 log-probabilities [B, K, V] of the next."""
+        """Read one token [B, K] each, and give float32 log-probabilities [B, K, V] of the next,
+        which the caller may overwrite."""
 
     @abstractmethod
     def reorder(self, parents: Tensor) -> None:
@@ -42,7 +46,7 @@ class Decoder(ABC):
 
     @abstractmethod
     def keep(self, images: Tensor) -> None:
-        """Drop all but these images."""
+        """Drop all but these images, in this order. One that keeps its place costs nothing."""
 
 
 class Captioner(nn.Module, ABC):

@@ -14,14 +14,22 @@ from torch import Tensor, nn
 
 from caption import checks
 from caption.batches import CaptionBatch, Packing, RegionBatch
+from caption.models import graphs
 from caption.models.attention import AddNorm, Attention, FeedForward, Sources
+from caption.models.caches import FixedDecoder, GrowingDecoder, Remember
 from caption.models.interface import Architecture, Captioner, Decoder, Maps, Scored
+from caption.models.linear import Linear
+from caption.models.memory import Allocate, Recycler
 from caption.models.words import LstmOrder, PositionalOrder
 from caption.vocabulary import UNKNOWN
 from extract.store.errors import InputError
 
 if TYPE_CHECKING:
     from caption.inputs import ModelInputs
+
+CACHED_VALUES = 800 * 512
+"""A CPU encodes images in groups with about this many values, P × D, which stay in its cache.
+More than two threads get more, so that each has enough to do."""
 
 
 @dataclass(frozen=True)
@@ -75,8 +83,8 @@ class TransformerConfig(Architecture):
     def build(self, widths: Sequence[int], vocabulary_size: int) -> "MultimodalTransformer":
         return MultimodalTransformer(self, widths, vocabulary_size)
 
-    def attention(self) -> Attention:
-        return Attention(self.width, self.heads, self.attention_dropout)
+    def attention(self, to_itself: bool = False) -> Attention:
+        return Attention(self.width, self.heads, self.attention_dropout, to_itself)
 
 
 class EncoderBlock(nn.Module):
@@ -84,7 +92,9 @@ class EncoderBlock(nn.Module):
 
     def __init__(self, config: TransformerConfig, other_views: int) -> None:
         super().__init__()
-        self.attentions = nn.ModuleList(config.attention() for _ in range(other_views or 1))
+        self.attentions = nn.ModuleList(
+            config.attention(to_itself=not other_views) for _ in range(other_views or 1)
+        )
         self.attention_norm = AddNorm(config.width, config.dropout)
         self.feedforward = FeedForward(config.width, config.feedforward_ratio, config.dropout)
         self.feedforward_norm = AddNorm(config.width, config.dropout)
@@ -114,7 +124,7 @@ class DecoderBlock(nn.Module):
 
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
-        self.self_attention = config.attention()
+        self.self_attention = config.attention(to_itself=True)
         self.self_norm = AddNorm(config.width, config.dropout)
         self.guided_attention = config.attention()
         self.guided_norm = AddNorm(config.width, config.dropout)
@@ -146,18 +156,22 @@ class MultimodalTransformer(Captioner):
         self.config = config
         streams = list(widths) if config.encoder == "umv" else [sum(widths)]
         extra = 5 if config.box_geometry else 0
-        self.projections = nn.ModuleList(nn.Linear(w + extra, config.width) for w in streams)
+        self.projections = nn.ModuleList(Linear(w + extra, config.width) for w in streams)
         self.encoder = nn.ModuleList(
             EncoderBlock(config, len(streams) - 1) for _ in range(config.encoder_blocks)
         )
         word_width = config.word_width or config.width
         self.embedding = nn.Embedding(vocabulary_size, word_width, padding_idx=UNKNOWN)
         order = LstmOrder if config.word_order == "lstm" else PositionalOrder
-        self.word_order = order(word_width, config.width)
+        self.word_order: LstmOrder | PositionalOrder = order(word_width, config.width)
         self.decoder = nn.ModuleList(DecoderBlock(config) for _ in range(config.decoder_blocks))
-        self.output = nn.Linear(config.width, vocabulary_size)
+        self.output = Linear(config.width, vocabulary_size)
         if config.word_width is None:
             self.embedding.weight = self.output.weight
+        self.allocate: Allocate = torch.Tensor.new_empty
+
+    def fuse(self) -> None:
+        self.allocate = Recycler()
 
     def word_vectors(self, words: Tensor) -> Tensor:
         """The unknown word's vector is zero, as in the paper."""
@@ -173,6 +187,24 @@ class MultimodalTransformer(Captioner):
 
     def encode(self, views: Sequence[RegionBatch], maps: Maps | None = None) -> list[Sources]:
         """The attended regions (eq. 5), as each decoder block's keys and values."""
+        whole = views[0].packing
+        values = CACHED_VALUES * max(1, torch.get_num_threads() // 2)
+        group = max(1, values // (whole.slots * self.config.width))
+        in_groups = views[0].features.is_cpu and maps is None and not torch.is_grad_enabled()
+        if not in_groups or group >= whole.images:
+            return self._encode(views, maps)
+        joined = None
+        for start in range(0, whole.images, group):
+            found = self._encode([view.part(start, start + group) for view in views], None)
+            if joined is None:
+                keys = found[0].keys
+                joined = self.allocate(keys, (len(found), 2, whole.images, *keys.shape[1:]))
+            for pair, sources in zip(joined[:, :, start : start + group], found, strict=True):
+                pair[0], pair[1] = sources.keys, sources.values
+        assert joined is not None
+        return [Sources(keys, values, whole.mask) for keys, values in joined]
+
+    def _encode(self, views: Sequence[RegionBatch], maps: Maps | None) -> list[Sources]:
         streams = [[view] for view in views] if self.config.encoder == "umv" else [views]
         (x, packing), *others = (
             (projection(self._joined(stream)), stream[0].packing)
@@ -202,8 +234,28 @@ class MultimodalTransformer(Captioner):
             _record(maps, found, number)
         return Scored(self.output(y))
 
-    def start(self, encoded: list[Sources], hypotheses: int, steps: int) -> "CachedDecoder":
-        return CachedDecoder(self, encoded, hypotheses * steps)
+    def start(self, encoded: list[Sources], hypotheses: int, steps: int) -> Decoder:
+        images, device = len(encoded[0].keys), encoded[0].keys.device
+        blank = self.word_order.blank(images * hypotheses, device)
+        state = blank.unflatten(0, (images, hypotheses))
+        kind = FixedDecoder if graphs.suit(device) else GrowingDecoder
+        return kind(self._step, encoded, state, steps, self.allocate)
+
+    def _step(
+        self,
+        words: Tensor,
+        position: Tensor,
+        state: Tensor,
+        regions: Sequence[Sources],
+        remember: Remember,
+    ) -> tuple[Tensor, Tensor]:
+        packing = Packing(len(words), words.shape[1], None, None)
+        vectors = self.word_vectors(words.flatten())
+        y, state = self.word_order.step(vectors, position, packing.pack(state))
+        for number, block in enumerate(self.decoder_blocks()):
+            seen = remember(number, block.self_attention.sources(y, packing))
+            y = block(y, packing, seen, regions[number])
+        return packing.pad(self.output(y).log_softmax(-1, dtype=torch.float32)), packing.pad(state)
 
     def _joined(self, views: Sequence[RegionBatch]) -> Tensor:
         parts = [view.features.float() for view in views]
@@ -219,51 +271,3 @@ class MultimodalTransformer(Captioner):
 def _record(maps: Maps | None, found: dict[str, Tensor] | None, block: int) -> None:
     if maps is not None and found is not None:
         maps.update({(kind, block): weights for kind, weights in found.items()})
-
-
-class CachedDecoder(Decoder):
-    """Every word that any hypothesis of an image has read gets a slot in that image's cache, and
-    a hypothesis is a mask over the slots. So reordering copies no key and no value."""
-
-    def __init__(self, model: MultimodalTransformer, regions: list[Sources], slots: int) -> None:
-        self.model, self.regions = model, regions
-        keys = regions[0].keys
-        images, heads, _, head_width = keys.shape
-        self.cache = keys.new_empty(len(regions), 2, images, heads, slots, head_width)
-        self.history: Tensor | None = None  # [B, K, slots filled]
-        self.order_state: Tensor | None = None  # [B, K, ...]
-        self.position = 0
-
-    def advance(self, words: Tensor) -> Tensor:
-        images, hypotheses = words.shape
-        packing = Packing(images, hypotheses, None, None)
-        own = torch.eye(hypotheses, dtype=torch.bool, device=words.device).expand(images, -1, -1)
-        self.history = own if self.history is None else torch.cat([self.history, own], dim=2)
-        end = self.history.shape[2]
-
-        state = None if self.order_state is None else packing.pack(self.order_state)
-        vectors = self.model.word_vectors(words.flatten())
-        y, state = self.model.word_order.step(vectors, self.position, state)  # type: ignore[arg-type]
-        self.order_state = None if state is None else packing.pad(state)
-        self.position += 1
-
-        blocks = zip(self.model.decoder_blocks(), self.cache, self.regions, strict=True)
-        for block, (keys, values), regions in blocks:
-            new = block.self_attention.sources(y, packing)
-            keys[:, :, end - hypotheses : end] = new.keys
-            values[:, :, end - hypotheses : end] = new.values
-            seen = Sources(keys[:, :, :end], values[:, :, :end], self.history[:, None])
-            y = block(y, packing, seen, regions)
-        return packing.pad(self.model.output(y).log_softmax(-1, dtype=torch.float32))
-
-    def reorder(self, parents: Tensor) -> None:
-        self._index((torch.arange(len(parents), device=parents.device)[:, None], parents))
-
-    def keep(self, images: Tensor) -> None:
-        self._index((images,))
-        self.cache = self.cache.index_select(2, images)
-        self.regions = [regions.select(images) for regions in self.regions]
-
-    def _index(self, index: tuple[Tensor, ...]) -> None:
-        self.history = None if self.history is None else self.history[index]
-        self.order_state = None if self.order_state is None else self.order_state[index]

@@ -7,23 +7,43 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from caption.models import onednn
+from caption.models.linear import Linear
+
+
+def lstm_autocast() -> torch.autocast:
+    """A CPU has a low-precision LSTM only in bf16, and only if it has those instructions."""
+    asked = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+    return torch.autocast("cpu", enabled=asked and onednn.has_bf16())
+
 
 class LstmOrder(nn.Module):
     def __init__(self, word_width: int, width: int) -> None:
         super().__init__()
         self.lstm = nn.LSTM(word_width, width, batch_first=True)
+        self.from_input: Linear | None = None
+        self.from_hidden: Linear | None = None
+
+    def fuse(self) -> None:
+        ((input_weight, hidden_weight, input_bias, hidden_bias),) = self.lstm.all_weights
+        self.from_input = Linear.of(input_weight, input_bias)
+        self.from_hidden = Linear.of(hidden_weight, hidden_bias)
 
     def forward(self, vectors: Tensor) -> Tensor:
-        with torch.autocast("cpu", enabled=False):  # few CPUs have a low-precision LSTM
-            return self.lstm(vectors)[0]
+        with lstm_autocast():
+            return self.lstm(vectors)[0].float()
 
-    def step(self, vectors: Tensor, position: int, state: Tensor | None) -> tuple[Tensor, Tensor]:
+    def blank(self, captions: int, device: torch.device) -> Tensor:
+        return torch.zeros(captions, 2, self.lstm.hidden_size, device=device)
+
+    def step(self, vectors: Tensor, position: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """`forward` for one step, written out since `nn.LSTM` repacks its weights on each call."""
-        ((input_weight, hidden_weight, input_bias, hidden_bias),) = self.lstm.all_weights
-        if state is None:
-            state = vectors.new_zeros(len(vectors), 2, self.lstm.hidden_size)
-        gates = F.linear(vectors, input_weight, input_bias)
-        gates = gates + F.linear(state[:, 0], hidden_weight, hidden_bias)
+        if self.from_input is not None and self.from_hidden is not None:
+            gates = self.from_input(vectors) + self.from_hidden(state[:, 0])
+        else:
+            ((input_weight, hidden_weight, input_bias, hidden_bias),) = self.lstm.all_weights
+            gates = F.linear(vectors, input_weight, input_bias)
+            gates = gates + F.linear(state[:, 0], hidden_weight, hidden_bias)
         admit, forget, candidate, reveal = gates.float().chunk(4, dim=-1)
         cell = forget.sigmoid() * state[:, 1] + admit.sigmoid() * candidate.tanh()
         hidden = reveal.sigmoid() * cell.tanh()
@@ -33,14 +53,17 @@ class LstmOrder(nn.Module):
 class PositionalOrder(nn.Module):
     def __init__(self, word_width: int, width: int) -> None:
         super().__init__()
-        self.projection = nn.Linear(word_width, width)
+        self.width, self.projection = width, Linear(word_width, width)
 
-    def forward(self, vectors: Tensor, first: int = 0) -> Tensor:
-        width, device = self.projection.out_features, vectors.device
-        positions = torch.arange(first, first + vectors.shape[1], device=device)
+    def forward(self, vectors: Tensor, first: int | Tensor = 0) -> Tensor:
+        width, device = self.width, vectors.device
+        positions = torch.arange(vectors.shape[1], device=device) + first
         angles = positions[:, None] * 10_000 ** (-torch.arange(0, width, 2, device=device) / width)
         waves = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
         return self.projection(vectors) + waves[:, :width]
 
-    def step(self, vectors: Tensor, position: int, state: None) -> tuple[Tensor, None]:
-        return self(vectors[:, None], position)[:, 0], None
+    def blank(self, captions: int, device: torch.device) -> Tensor:
+        return torch.zeros(captions, 0, device=device)
+
+    def step(self, vectors: Tensor, position: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        return self(vectors[:, None], position)[:, 0], state

@@ -74,6 +74,11 @@ def train(
     team: Team,
 ) -> dict[str, Any]:
     """Train or resume, and give the best epoch's metrics. `fetch_glove` stands in for `--glove`."""
+    if dtype == torch.int8:
+        raise InputError(
+            "A model cannot be trained in int8. Leave --precision out, or use fp32 or bf16; the "
+            "trained model can then caption in int8."
+        )
     folder = RunFolder(request.out)
     stored = None if request.overwrite else team.lead(folder.stored_config)
     with team.together():
@@ -95,6 +100,7 @@ def train(
     assert best is not None
     seconds, images = time.monotonic() - started, trainer.images_seen
     summary = {"trained": images, "seconds": seconds, "per_second": images / max(seconds, 1e-9)}
+    summary["data_wait"] = trainer.seconds_waited / max(trainer.seconds_in_steps, 1e-9)
     log.info(
         "%sThe best model, from epoch %d with a validation CIDEr of %.1f, is in %s.",
         f"Trained for {seconds:,.0f} s, at {summary['per_second']:.1f} images a second. "

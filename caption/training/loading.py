@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import torch
 
-from caption.batches import CaptionBatch, RegionBatch, to_device
+from caption.batches import CaptionBatch, RegionBatch, pinned, to_device
 from caption.inputs import read_records
 from caption.saved_model import ModelSpec
 from caption.training.corpus import NumberedCorpus
@@ -47,7 +47,7 @@ class Loader:
             records = [self._read(self.corpus.keys[i]) for i in part.images]
             captions = CaptionBatch.of([self.corpus.targets(i, limit) for i in part.images])
             views = dropout.batch(part, records) if dropout else inputs.batch(records)
-            return Batch(part, views, captions)
+            return pinned(Batch(part, views, captions), self.device)
 
         threads = 1 if self.device.type == "cpu" else min(4, usable_cores())
         for batches in read_ahead(lambda parts: list(map(load, parts)), plan, threads):

@@ -5,7 +5,7 @@ Shapes: B images, K samples per image, P steps of all captions, V tokens.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from caption.decoding.beam import beam_search
 from caption.decoding.rules import DecodingConfig, Hypothesis
 from caption.decoding.sampling import sample
 from caption.metrics.cider import CiderD
-from caption.models.interface import Captioner, Decoder
+from caption.models.interface import Captioner
 from caption.training.corpus import NumberedCorpus
 from caption.training.loading import Batch
 from caption.training.parts import Part
@@ -111,17 +111,13 @@ class SelfCritical:
             if isinstance(module, torch.nn.RNNBase):
                 module.train()
         encoded, device = network.encode(batch.views), batch.captions.targets.device
-        images, count, steps = batch.part.images, self.config.samples, self.decoding.max_length + 1
+        count = self.config.samples
         with torch.no_grad():
-            samples = self._samples(network.start(encoded, count, steps), batch.part, seed, device)
-            rewards = self.reward(images, samples)
-            if self.config.baseline == "mean":
-                baselines = (rewards.sum(axis=1, keepdims=True) - rewards) / (count - 1)
-            else:
-                greedy = beam_search(
-                    network.start(encoded, 1, steps), len(images), self.decoding, device
-                )
-                baselines = self.reward(images, greedy)
+            written = self.write(network, encoded, batch.part, seed, device)
+        samples = [captions[:count] for captions in written]
+        rewards, baselines = np.hsplit(self.reward(batch.part.images, written), [count])
+        if self.config.baseline == "mean":
+            baselines = (rewards.sum(axis=1, keepdims=True) - rewards) / (count - 1)
         torch.clear_autocast_cache()  # weights that were cast without gradients would get none
         advantages = torch.tensor(rewards - baselines, dtype=torch.float32, device=device)
 
@@ -136,14 +132,21 @@ class SelfCritical:
         losses = {"loss": sum(scored.losses.values(), loss), **scored.losses}
         return Outcome(len(captions.targets), losses, {"reward": reward})
 
-    def _samples(
-        self, decoder: Decoder, part: Part, seed: int, device: torch.device
+    def write(
+        self, network: Captioner, encoded: Any, part: Part, seed: int, device: torch.device
     ) -> list[list[Hypothesis]]:
-        count = self.config.samples
+        """Each image's samples, and after them its greedy caption if that is the baseline."""
+        images, count, steps = len(part.images), self.config.samples, self.decoding.max_length + 1
+        greedy = self.config.baseline == "greedy"
         if self.config.sampler == "random":
-            shape = len(part.whole), count, self.decoding.max_length + 1
             generator = torch.Generator(device).manual_seed(seed)
-            draws = torch.rand(shape, generator=generator, device=device)
-            return sample(decoder, draws[part.rows], self.decoding)
-        found = beam_search(decoder, len(part.images), self.beam, device, count)
-        return [(captions * count)[:count] for captions in found]  # a beam may find fewer
+            draws = torch.rand(len(part.whole), count, steps, generator=generator, device=device)
+            draws = F.pad(draws[part.rows], (0, 0, 0, int(greedy)))
+            decoder = network.start(encoded, count + greedy, steps)
+            return sample(decoder, draws, self.decoding, greedy=greedy)
+        found = beam_search(network.start(encoded, count, steps), images, self.beam, device, count)
+        found = [(captions * count)[:count] for captions in found]  # a beam may find fewer
+        if not greedy:
+            return found
+        best = beam_search(network.start(encoded, 1, steps), images, self.decoding, device)
+        return [captions + one for captions, one in zip(found, best, strict=True)]

@@ -21,7 +21,7 @@ from caption.precision import autocast
 from caption.saved_model import WEIGHTS_NAME, read_tensors, write_tensors
 from caption.training.curves import Curves
 from caption.training.gradients import Gradients
-from caption.training.loading import Loader
+from caption.training.loading import Batch, Loader
 from caption.training.objectives import CrossEntropy, Measures, Objective, SelfCritical
 from caption.training.optimization import Optimization
 from caption.training.parts import cut
@@ -38,6 +38,10 @@ log = logging.getLogger(__name__)
 
 STEPS_PER_READING = 20
 """The loss is read this often, not at each step, since reading it makes a GPU wait."""
+
+
+class _DidNotFit(Exception):
+    """A step ran out of memory before it changed anything, and smaller parts might fit."""
 
 
 class Trainer:
@@ -67,6 +71,10 @@ class Trainer:
         self.progress = Progress()
         self.images_seen = 0
         """Since this process started, counting an image once in each epoch."""
+        self.seconds_in_steps = self.seconds_waited = 0.0
+        """Since this process started. The second is the part spent waiting for batches."""
+        self.accumulation = self.config.accumulation
+        """Doubled whenever a step runs out of memory."""
         self._unread: list[Measures] = []
         self._saved_step = 0
         self._save_due = time.monotonic() + self.config.checkpoint_seconds
@@ -162,14 +170,24 @@ class Trainer:
             self._finish(0)
 
     def _train(self, epoch: int) -> None:
+        self._clock = time.monotonic()
+        while True:
+            try:
+                return self._take_steps(epoch)
+            except _DidNotFit:
+                self.network.zero_grad()
+                self.accumulation *= 2
+                log.warning("Out of memory. Going on with accumulation=%d.", self.accumulation)
+
+    def _take_steps(self, epoch: int) -> None:
+        """Those that the epoch has left."""
         config, progress, team = self.config, self.progress, self.team
         order = np.random.default_rng([config.seed, epoch]).permutation(len(self.loader.corpus))
         numbers = range(progress.step - (epoch - 1) * self.steps_per_epoch, self.steps_per_epoch)
         wholes = {n: order[n * config.batch_size :][: config.batch_size] for n in numbers}
-        plan = (cut(wholes[n], (config.seed, epoch, n), team, config.accumulation) for n in numbers)
+        plan = (cut(wholes[n], (config.seed, epoch, n), team, self.accumulation) for n in numbers)
         second = self._is_self_critical(epoch)
         phase_start = config.epochs * self.steps_per_epoch if second else 0
-        self._clock = time.monotonic()
         with (
             track(f"Epoch {epoch}/{self.epochs}", sum(map(len, wholes.values()))) as advance,
             closing(self.loader.batches(plan, self.dropout)) as loaded,
@@ -178,22 +196,39 @@ class Trainer:
                 with team.together():
                     self._keep_up()
                     self._check_stop()
+                    asked = time.monotonic()
                     batches = next(loaded)
+                    self.seconds_waited += time.monotonic() - asked
                 self.rate = (
                     self.settings.self_critical.self_critical_rate
                     if second
                     else config.rate(progress.step, self.steps_per_epoch)
                 )
-                measures = self.gradients(batches, (config.seed, progress.step))
+                measures = self._fill_gradients(batches)
                 progress.step += 1
                 self.optimization.step(self.rate, progress.step - phase_start)
                 if team.leads:
                     self._unread.append(measures)
                 self.images_seen += len(whole)
+                self.seconds_in_steps += time.monotonic() - asked
                 advance(len(whole))
             with team.together():
                 self._keep_up()
                 self._read_measures()
+
+    def _fill_gradients(self, batches: list[Batch]) -> Measures:
+        try:
+            return self.gradients(batches, (self.config.seed, self.progress.step))
+        except torch.OutOfMemoryError as error:
+            if self.team.size > 1:  # the others may be inside an exchange, and cannot turn back
+                error.add_note("Run the same command with a higher --set accumulation to resume.")
+                raise
+            if all(len(batch.part.images) == 1 for batch in batches):
+                raise JobError(
+                    f"{self.loader.device} has too little free memory to train on one image at a "
+                    "time. Use a smaller --config, or a lower --set max_regions."
+                ) from None
+            raise _DidNotFit from None
 
     def _keep_up(self) -> None:
         """Save the state, or read the measures, if the last step has made that due."""

@@ -21,7 +21,9 @@ from pipelines.model_names import STARTER, find_models
 
 log = logging.getLogger(__name__)
 
-BATCH_SIZE = 32
+BATCH_SIZE = 128
+PHOTOS_AT_ONCE = 32
+"""Pixels take far more memory than features do."""
 
 Photo = PathName | Image.Image
 
@@ -67,7 +69,9 @@ class Model:
         choice = Choice.taken_from(options)
         config, photos, captions = self._writer.decoding(choice, **options), list(images), []
         for start in range(0, len(photos), BATCH_SIZE):
-            features = self._features(photos[start : start + BATCH_SIZE], start)
+            features = []
+            for first in range(start, min(start + BATCH_SIZE, len(photos)), PHOTOS_AT_ONCE):
+                features += self._features(photos[first : first + PHOTOS_AT_ONCE], first)
             captions += self._writer.write(features, config, choice)
         return captions
 

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 import torch
 
-from caption.decoding.beam import beam_search
+from caption.decoding.beam import beam_search, top
 from caption.decoding.ensemble import EnsembleDecoder
 from caption.decoding.rules import DecodingConfig
 from caption.decoding.sampling import sample
@@ -133,3 +133,25 @@ def test_samples_follow_the_models_distribution_and_carry_its_scores():
     captions = [one.words + [BOUNDARY] * one.finished for one in samples[:30]]
     expected = log_probabilities(case, image, captions)
     assert [one.log_probability for one in samples[:30]] == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_greedy_sample_is_a_beam_of_one_and_changes_no_other():
+    case, config = Case("single", seed=1), DecodingConfig(beam=1, max_length=7)
+    case.network.output.bias[BOUNDARY] += 2
+    images, draws = [case.image() for _ in range(8)], torch.rand(8, 3, 8)
+    drawn, mixed = (
+        sample(case.network.start(case.encode(images), 3, 8), draws, config, greedy=greedy)
+        for greedy in (False, True)
+    )
+    for alone, found, (best,) in zip(drawn, mixed, search(case, images, config), strict=True):
+        assert [it.words for it in found] == [it.words for it in (*alone[:2], best)]
+        assert found[2].finished == best.finished
+
+
+@pytest.mark.parametrize("width", [2, 100, 64 * 40, 64 * 40 + 9])
+def test_top_equals_topk(width):
+    torch.manual_seed(0)
+    scores = torch.randn(20, width)
+    scores[0, -3:] += 10  # all in one block, or after the last
+    scores[1, : width // 2] = -math.inf
+    assert all(map(torch.equal, top(scores, 3), scores.topk(min(3, width))))
