@@ -1,1 +1,1 @@
-"""Measurements, each run as `python -m benchmarks.NAME`. docs/results.md has their figures."""
+"""Measurements, each run as `python -m benchmarks.NAME`. docs/ holds their figures."""

@@ -1,18 +1,23 @@
-"""`make demo`: both stages, on scenes that it draws, in about a minute."""
+"""`make demo`: the starter model on real photos, or with `--train` both stages on drawn scenes."""
 
 import csv
 import logging
 import random
+import shutil
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 
 import click
 from PIL import Image, ImageDraw
 
+from extract.store.errors import InputError
 from pipelines.commands.base import Command
 
 log = logging.getLogger("pipelines.demo")
 
+PHOTOS = ("astronaut.png", "camera.png", "chelsea.png", "coffee.png", "motorcycle_left.png")
+"""Of those that come with scikit-image."""
 COLOURS = {"red": "#d62728", "green": "#2ca02c", "blue": "#1f4fd6", "yellow": "#f2c811"}
 SHAPES = ("circle", "square", "triangle")
 GROUNDS = {"white": "#f5f5f5", "black": "#151515"}
@@ -43,10 +48,19 @@ def write_captions(path: Path, captions: dict[str, str]) -> None:
         csv.writer(file).writerows([("image", "caption"), *captions.items()])
 
 
-@click.command(cls=Command)
-@click.argument("folder", type=click.Path(path_type=Path), default="demo")
-def main(folder: Path) -> None:
-    """Extract features, train a tiny model and caption new scenes, all in FOLDER."""
+def caption_photos(folder: Path) -> None:
+    from pipelines import load_model
+
+    if not ((spec := find_spec("skimage")) and spec.origin):
+        raise InputError("The demo's photos come with scikit-image: `pip install scikit-image`.")
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [shutil.copy(Path(spec.origin).parent / "data" / name, folder) for name in PHOTOS]
+    for path, caption in zip(paths, load_model("starter").caption(paths), strict=True):
+        click.echo(f"{path}: {caption.text}")
+    log.info("For your own photos: caption-images FOLDER")
+
+
+def train_on_scenes(folder: Path) -> None:
     from pipelines import extract_features, load_model, train
 
     log.info("This demo trains a tiny model on scenes that it draws, so it knows only shapes.")
@@ -69,6 +83,17 @@ def main(folder: Path) -> None:
     click.echo("\nCaptions for new scenes, from a tiny model trained on drawn ones:")
     for path, caption in zip(paths, load_model(folder / "run").caption(paths), strict=True):
         click.echo(f"{path}: {caption.text}    (drawn: {unseen[path.name]})")
+
+
+@click.command(cls=Command)
+@click.argument("folder", type=click.Path(path_type=Path), default="demo")
+@click.option("--train", is_flag=True, help="Instead, train a tiny model on scenes that it draws.")
+def main(folder: Path, train: bool) -> None:
+    """Copy a few photos into FOLDER, and caption them with the bundled model."""
+    if train:
+        train_on_scenes(folder)
+    else:
+        caption_photos(folder / "photos")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from extract.store.paths import PathName, as_paths
 from extract.store.store import FeatureStore
 from extract.weights import cache_folder
 from pipelines.device import choose_own_device, choose_precision, local_rank
+from pipelines.model_names import find_models
 
 GLOVE_URL = "https://huggingface.co/stanfordnlp/glove/resolve/main/glove.6B.zip"
 
@@ -62,7 +63,7 @@ def train(
                 Path(out),
                 config if config is None or isinstance(config, str) else Path(config),
                 settings or {},
-                None if init is None else Path(init),
+                None if init is None else find_models(init)[0],
                 None if glove is None else Path(glove),
                 image_column,
                 caption_column,

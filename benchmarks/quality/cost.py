@@ -40,8 +40,8 @@ def size(experiment: Experiment, run: Path) -> dict[str, float]:
 
 
 def milliseconds_per_image(experiment: Experiment, run: Path) -> float:
-    """Of the real trainer, in the run's phase: its second epoch over a few images."""
-    self_critical = all(line["phase"] != "cross_entropy" for line in history(run))
+    """Of the real trainer, in the run's last phase: its second epoch over a few images."""
+    self_critical = bool(history(run)) and history(run)[-1]["phase"] == "self_critical"
     settings = {"epochs": 2 * (not self_critical), "self_critical_epochs": 2 * self_critical}
     with tempfile.TemporaryDirectory() as folder:
         captions, out = Path(folder, "captions.jsonl"), Path(folder, "run")

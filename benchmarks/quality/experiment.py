@@ -92,7 +92,9 @@ class Experiment:
             replace(view, provenance={**view.provenance, "weights_path": "model.safetensors"})
             for view in model.spec.inputs.views
         )
-        replace(model.spec, inputs=replace(model.spec.inputs, views=views)).write(folder)
+        inputs = replace(model.spec.inputs, views=views)
+        decoding = replace(model.spec.decoding, no_repeat_ngram=2)  # or "at night at night"
+        replace(model.spec, inputs=inputs, decoding=decoding).write(folder)
         weights = {name: tensor.half() for name, tensor in model.network.state_dict().items()}
         write_tensors(folder / WEIGHTS_NAME, weights)
         return folder

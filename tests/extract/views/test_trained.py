@@ -62,7 +62,8 @@ def test_extract_features_stores_a_runs_regions(tmp_path):
     stored = FeatureStore(tmp_path / "store").read("1.png").regions
     expected = find(load(FIXTURE), tmp_path / "images/1.png").rounded()
     for field in ("features", "boxes", "labels", "attributes"):
-        np.testing.assert_array_equal(getattr(stored, field), getattr(expected, field))
+        ours, theirs = getattr(stored, field), getattr(expected, field)
+        np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=1e-5)  # a step of fp16
 
 
 def test_a_new_run_is_a_view_that_its_recipe_rebuilds_after_a_move(tmp_path):
