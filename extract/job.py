@@ -100,7 +100,7 @@ def extract_to_store(
     _report_others(store, images)
     if config.part:
         images = [image for image in images if image.key in config.part]
-        log.info("Doing part %s.", config.part)
+        log.info("Doing part %s.", config.part.name)
 
     planner = Planner(store, wanted, boxes)
     skipped, plan = [], []

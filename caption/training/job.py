@@ -247,7 +247,13 @@ def _check(
         raise InputError("--glove conflicts with embedding=random. Leave one of them out.")
     for view in initial.spec.inputs.views if initial else ():
         if initial and (reason := initial.spec.inputs.mismatch(store, view)):
-            raise InputError(f"{initial.path} cannot read the store {store.path}: {reason}.")
+            inputs = initial.spec.inputs
+            source, mode = inputs.box_source, "amv" if inputs.box_source else "umv"
+            names = ",".join(dict.fromkeys([(source or inputs.views[0]).name, *inputs.names]))
+            raise InputError(
+                f"{initial.path} cannot read the store {store.path}: {reason}. Make a store as the "
+                f"model's was made: extract-features --backbones {names} --mode {mode} --out NEW"
+            )
 
 
 def _choose_words(

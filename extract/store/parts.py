@@ -31,5 +31,10 @@ class Part:
         digest = hashlib.blake2b(stem, digest_size=8).digest()
         return int.from_bytes(digest) % self.count == self.index
 
+    @property
+    def name(self) -> str:
+        """For people, who may have counted either way."""
+        return str(self) if self.index else f"{self} (or {self.count}/{self.count})"
+
     def __str__(self) -> str:
         return f"{self.index}/{self.count}"

@@ -36,6 +36,12 @@ def hub_file(request: ViewRequest, repository: str, names: Sequence[str]) -> Pat
         return path
     if Path(repository).is_dir():
         raise InputError(f"{repository} has no {' or '.join(names)}, which {request.name} needs.")
+    if huggingface_hub.constants.HF_HUB_OFFLINE:
+        raise InputError(
+            f"Cannot download {names[0]} of {repository} for the view {request.name}: it is not in "
+            "the cache, and $HF_HUB_OFFLINE is set. Run fetch-weights where there is a network, or "
+            f"pass --weights {request.name}=PATH."
+        )
     log.info("Downloading %s of %s from the Hugging Face hub.", names[0], repository)
     huggingface_hub.logging.set_verbosity_error()
     if not sys.stderr.isatty():

@@ -17,7 +17,7 @@ from extract.boxes import read_boxes
 from extract.cluster import first_file
 from extract.images.listing import list_images
 from extract.store.errors import InputError
-from extract.store.keys import coco_id
+from extract.store.keys import coco_id, show_keys
 from extract.store.parts import Part
 from extract.store.paths import PathName, as_paths
 from extract.store.progress import Advance, track
@@ -102,11 +102,11 @@ def caption_images(
         keys = stores.keys if stores else list(files)
         keys, ids = _select(keys, captions, split, image_column, caption_column)
         if format == "coco" or part:  # a part may be merged into COCO results
-            ids = _coco_ids(keys) | ids
+            ids = _coco_ids(keys, warn=format == "coco" and not ids) | ids
         given = read_boxes(Path(boxes), keys) if boxes else {}
         if part:
             keys = [key for key in keys if key in part]
-            log.info("Doing part %s: %s images.", part, f"{len(keys):,}")
+            log.info("Doing part %s: %s images.", part.name, f"{len(keys):,}")
 
         output: Output
         if format == "txt":
@@ -198,7 +198,9 @@ def _select(
     return keys if split is None else references.split(matched, split), ids
 
 
-def _coco_ids(keys: Sequence[str]) -> dict[str, int | str]:
+def _coco_ids(keys: Sequence[str], warn: bool) -> dict[str, int | str]:
     ids = {key: number for key in keys if (number := coco_id(key)) is not None}
     uses = Counter(ids.values())
+    if warn and (shared := [key for key, number in ids.items() if uses[number] > 1]):
+        log.warning("These share a COCO id, so their keys are their ids: %s", show_keys(shared))
     return {key: number for key, number in ids.items() if uses[number] == 1}

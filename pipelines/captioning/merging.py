@@ -78,6 +78,6 @@ def _common_settings(notes: dict[Path, dict[str, Any]]) -> dict[str, Any]:
     count, *other_counts = sorted({part.count for part in found})
     if other_counts:
         raise InputError(f"These parts are of splits into {count} and into {other_counts[0]}.")
-    if missing := [f"{n}/{count}" for n in range(count) if Part(n, count) not in found]:
+    if missing := [Part(n, count).name for n in range(count) if Part(n, count) not in found]:
         raise InputError(f"The output of --shard {show_keys(missing)} is not among the parts.")
     return settings

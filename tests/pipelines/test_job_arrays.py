@@ -93,6 +93,14 @@ def test_parts_without_a_caption_finish_and_merge_into_coco_results(photos):
     assert [it["image_id"] for it in json.loads(Path("all.json").read_text())] == [42]
 
 
+def test_images_that_share_a_coco_id_are_named(photos):
+    names = "000000000042.jpg", "COCO_val2014_000000000042.jpg"
+    for name in names:
+        shutil.copy("images/scene-000.png", name)
+    assert "share a COCO id" in run("caption-images", *names, "--out", "all.json").stderr
+    assert {it["image_id"] for it in json.loads(Path("all.json").read_text())} == set(names)
+
+
 def test_merging_refuses_parts_that_do_not_make_a_whole(photos, trained):
     def refusal(*parts):
         said = run("caption-merge", *parts, "--out", "all.jsonl", status=2).stderr

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from huggingface_hub import constants
 from PIL import Image
 
 from pipelines import InputError, demo, evaluate, load_model
@@ -46,9 +47,18 @@ def test_it_stands_in_for_a_missing_run_but_never_for_a_broken_one():
 def test_it_can_be_fine_tuned_and_reported_on(hub):
     demo.write_captions(Path("captions.csv"), demo.draw_scenes(Path("images"), 6))
     run("caption-report", "images/scene-000.png", "--out", "report.html")
-    run("extract-features", "--backbones", "dinov2-s")
+    run("extract-features", "--backbones", "r18,dinov2-s", "--out", "other")
+    refusal = run("caption-train", "--init", "starter", "--features", "other", status=2).stderr
+    run(*refusal.split(": ")[-1].replace("NEW", "features").split())
     assert "Adding" in run("caption-train", "--init", "starter", "--set", "epochs=1").stderr
     assert "triangle" in json.loads(Path("run/model.json").read_text())["vocabulary"]
+
+
+def test_offline_without_its_backbone_says_how_to_fetch_it(monkeypatch, tmp_path):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(InputError, match="fetch-weights"):
+        load_model("starter")
 
 
 def test_the_demo_captions_real_photos(hub):
