@@ -73,12 +73,14 @@ def with_ctranslate2(converted: Path, precision: str, workers: int) -> Callable[
     """The threads are shared among `workers`, which each take a batch."""
     import ctranslate2
 
+    threads = torch.get_num_threads()
     translator = ctranslate2.Translator(
         str(converted),
         compute_type={"fp32": "float32", "int8": "int8"}[precision],
         inter_threads=workers,
-        intra_threads=torch.get_num_threads() // workers,
+        intra_threads=threads // workers,
     )
+    torch.set_num_threads(threads)  # it has set this thread's count, which OpenMP shares
 
     def run(images: int) -> int:
         sources = torch.randint(len(SPECIAL), len(TOKENS), (images * workers, REGIONS)).tolist()

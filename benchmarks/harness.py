@@ -156,7 +156,9 @@ def benchmark(measure: Callable[[bool], Report]) -> click.Command:
     def main(quick: bool, as_json: bool) -> None:
         choose_device("cpu")  # sets the threads as the commands do
         torch.manual_seed(0)
-        report = measure(quick)
+        threads, report = torch.get_num_threads(), measure(quick)
+        if torch.get_num_threads() != threads:
+            raise click.ClickException("A contender changed the number of threads.")
         if as_json:
             click.echo(json.dumps({"machine": machine(), **asdict(report)}, indent=1))
             return

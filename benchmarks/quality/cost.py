@@ -16,7 +16,7 @@ from caption.saved_model import ModelSpec
 from caption.vocabulary import BOUNDARY
 from pipelines import FeatureStore
 
-IMAGES = 160
+IMAGES, COUNTED_IMAGES = 480, 64
 CAPTION_WORDS = 12
 
 
@@ -24,10 +24,11 @@ def size(experiment: Experiment, run: Path) -> dict[str, float]:
     """Millions of parameters, and the mean GFLOPs of encoding an image and scoring one caption."""
     spec, store = ModelSpec.read(run), FeatureStore(experiment.features)
     network = spec.build().eval().requires_grad_(False)
-    keys = list(islice(experiment.references("train"), IMAGES))
+    keys = list(islice(experiment.references("train"), COUNTED_IMAGES))
     views = spec.inputs.batch([read_records(store, key, spec.inputs.names) for key in keys])
     captions = CaptionBatch.of([[[BOUNDARY] * (CAPTION_WORDS + 1)]] * len(keys))
-    with (  # the counter cannot see into the fused kernels for attention and the LSTM
+    with (  # the counter cannot see into fused attention, nor oneDNN's LSTM and fp32 products
+        torch.autocast("cpu", torch.bfloat16),
         sdpa_kernel(SDPBackend.MATH),
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         FlopCounterMode(display=False) as counter,
