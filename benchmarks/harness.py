@@ -147,7 +147,7 @@ def machine() -> dict[str, object]:
     }
 
 
-def benchmark(measure: Callable[[bool], Report]) -> click.Command:
+def benchmark(measure: Callable[[bool], Report], most_threads: int | None = None) -> click.Command:
     """The command of a function that takes `quick`."""
 
     @click.command(cls=Command, help=sys.modules[measure.__module__].__doc__)
@@ -156,7 +156,8 @@ def benchmark(measure: Callable[[bool], Report]) -> click.Command:
     def main(quick: bool, as_json: bool) -> None:
         choose_device("cpu")  # sets the threads as the commands do
         torch.manual_seed(0)
-        threads, report = torch.get_num_threads(), measure(quick)
+        torch.set_num_threads(threads := most_threads or torch.get_num_threads())
+        report = measure(quick)
         if torch.get_num_threads() != threads:
             raise click.ClickException("A contender changed the number of threads.")
         if as_json:

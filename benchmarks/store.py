@@ -79,7 +79,6 @@ def epochs(read: Reader, keys: Sequence[str], size: int) -> Contender:
 
 
 def measure(quick: bool) -> Report:
-    torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as name:
         store = write_both(Path(name), 200 if quick else 2000)
         readers, keys = {"store": store_reader(store), "npz": npz_reader(Path(name))}, store.keys()
@@ -95,7 +94,7 @@ def measure(quick: bool) -> Report:
     return Report(rates, ratios, {"relative_error": float((ours - theirs).norm() / theirs.norm())})
 
 
-main = benchmark(measure)
+main = benchmark(measure, most_threads=1)
 
 if __name__ == "__main__":
     main()
