@@ -19,6 +19,10 @@ jobs:
             echo "::error::The tag $GITHUB_REF_NAME is not the version in setup.cfg."
             exit 1
           fi
+      - if: vars.IMAGE_REGISTRY == ''
+        run: |
+          echo "::error::Set the variable IMAGE_REGISTRY to the host of GitHub's container registry."
+          exit 1
 
   tests:
     needs: version
@@ -44,7 +48,7 @@ jobs:
       - run: make docker-check DOCKER_CHECK="--engine=docker --cuda=$CUDA"
       - name: Push the image that was checked
         env:
-          REGISTRY: ghcr.io
+          REGISTRY: ${{ vars.IMAGE_REGISTRY }}
           TOKEN: ${{ github.token }}
         run: |
           echo "$TOKEN" | docker login "$REGISTRY" --username "$GITHUB_ACTOR" --password-stdin
