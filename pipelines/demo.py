@@ -16,7 +16,7 @@ from pipelines.commands.base import Command
 
 log = logging.getLogger("pipelines.demo")
 
-PHOTOS = ("astronaut.png", "camera.png", "chelsea.png", "coffee.png", "motorcycle_left.png")
+PHOTOS = ("astronaut.png", "camera.png", "chelsea.png", "motorcycle_left.png")
 """Of those that come with scikit-image."""
 COLOURS = {"red": "#d62728", "green": "#2ca02c", "blue": "#1f4fd6", "yellow": "#f2c811"}
 SHAPES = ("circle", "square", "triangle")
@@ -57,7 +57,7 @@ def caption_photos(folder: Path) -> None:
     paths = [shutil.copy(Path(spec.origin).parent / "data" / name, folder) for name in PHOTOS]
     for path, caption in zip(paths, load_model("starter").caption(paths), strict=True):
         click.echo(f"{path}: {caption.text}")
-    log.info("For your own photos: caption-images FOLDER")
+    log.info("It learnt from people, dogs and the outdoors. For your photos: caption-images FOLDER")
 
 
 def train_on_scenes(folder: Path) -> None:
