@@ -101,31 +101,13 @@ class ModelInputs:
             summary = features.mean(axis=0, dtype=np.float32).astype(features.dtype)
         return np.concatenate([summary[None], features]), np.concatenate([_WHOLE_IMAGE, boxes])
 
-    def batch(
-        self,
-        images: Sequence[Mapping[str, Record]],
-        region_dropout: float = 0.0,
-        seed: Sequence[int] = (),
-    ) -> list[RegionBatch]:
-        """One batch per view. Dropped regions are the same in aligned views."""
+    def batch(self, images: Sequence[Mapping[str, Record]]) -> list[RegionBatch]:
+        """One batch per view."""
         batches = []
-        for number, view in enumerate(self.views):
+        for view in self.views:
             parts = [self.regions(view, records[view.name]) for records in images]
-            if region_dropout:
-                generator = np.random.default_rng([*seed, 0 if self.aligned else number])
-                kept = [
-                    self._survivors(len(boxes), region_dropout, generator) for _, boxes in parts
-                ]
-                parts = [
-                    (x[rows], boxes[rows]) for (x, boxes), rows in zip(parts, kept, strict=True)
-                ]
             batches.append(RegionBatch.of([x for x, _ in parts], [boxes for _, boxes in parts]))
         return batches
-
-    def _survivors(self, count: int, dropout: float, generator: np.random.Generator) -> np.ndarray:
-        ranks = generator.random(count)
-        ranks[: int(self.config.image_summary)] = -1
-        return ranks.argsort()[: count - int(count * dropout)]
 
 
 def read_records(store: FeatureStore, key: str, views: Sequence[str]) -> dict[str, Record]:

@@ -4,6 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from caption.batches import RegionBatch
 from caption.inputs import InputConfig, ModelInputs, read_records
 from caption.training.parts import Part, cut
 from caption.training.region_dropout import RegionDropout
@@ -22,6 +23,20 @@ def test_parts_hold_each_image_once_and_no_process_is_idle(images, processes, ac
     assert all(1 <= len(part.images) <= -(-images // (processes * accumulation)) for part in parts)
 
 
+def dropped_at_once(inputs, images, share, seed):
+    """Each view's batch, with one generator run over all of its images."""
+    for number, view in enumerate(inputs.views):
+        generator = np.random.default_rng([*seed, 0 if inputs.aligned else number])
+        features, boxes = [], []
+        for x, corners in (inputs.regions(view, records[view.name]) for records in images):
+            ranks = generator.random(len(x))
+            ranks[: int(inputs.config.image_summary)] = -1
+            kept = ranks.argsort()[: len(x) - int(len(x) * share)]
+            features.append(x[kept])
+            boxes.append(corners[kept])
+        yield RegionBatch.of(features, boxes)
+
+
 @pytest.mark.parametrize("mode", ["amv", "umv"])
 @pytest.mark.parametrize("summary", [False, True])
 def test_parts_lose_the_regions_that_the_whole_batch_would(tmp_path, mode, summary):
@@ -35,6 +50,6 @@ def test_parts_lose_the_regions_that_the_whole_batch_would(tmp_path, mode, summa
         dropout.batch(Part(whole, rows, seed=seed), records[rows])
         for rows in (slice(0, 2), slice(2, 3), slice(3, 9))
     ]
-    for number, expected in enumerate(inputs.batch(records, 0.5, seed)):
+    for number, expected in enumerate(dropped_at_once(inputs, records, 0.5, seed)):
         assert torch.equal(torch.cat([part[number].features for part in parts]), expected.features)
         assert torch.equal(torch.cat([part[number].boxes for part in parts]), expected.boxes)
