@@ -61,7 +61,9 @@ def test_extract_features_stores_a_runs_regions(tmp_path):
     assert result.exit_code == 0, result.output
     stored = FeatureStore(tmp_path / "store").read("1.png").regions
     expected = find(load(FIXTURE), tmp_path / "images/1.png").rounded()
-    for field in ("features", "boxes", "labels", "attributes"):
+    for field in ("labels", "attributes"):
+        np.testing.assert_array_equal(getattr(stored, field), getattr(expected, field))
+    for field in ("features", "boxes"):
         ours, theirs = getattr(stored, field), getattr(expected, field)
         np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=1e-5)  # a step of fp16
 
