@@ -42,7 +42,7 @@ def size(experiment: Experiment, run: Path) -> dict[str, float]:
 
 def milliseconds_per_image(experiment: Experiment, run: Path) -> float:
     """Of the real trainer, in the run's last phase: its second epoch over a few images."""
-    self_critical = bool(history(run)) and history(run)[-1]["phase"] == "self_critical"
+    self_critical = any(line["phase"] == "self_critical" for line in history(run))
     settings = {"epochs": 2 * (not self_critical), "self_critical_epochs": 2 * self_critical}
     with tempfile.TemporaryDirectory() as folder:
         captions, out = Path(folder, "captions.jsonl"), Path(folder, "run")

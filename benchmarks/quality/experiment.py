@@ -84,7 +84,7 @@ class Experiment:
         return self._train(f"{row}+sc", SELF_CRITICAL, self.cross_entropy(row))
 
     def starter(self) -> Path:
-        """The model that the package bundles: in fp16, and with no path of this machine."""
+        """The model that the package bundles: in fp16, and without its backbone's local path."""
         self.extract(DINO)
         run, folder = self._train("starter-fp32", STARTER), self.work / "runs/starter"
         model = SavedModel.load(run, torch.device("cpu"))

@@ -1,4 +1,4 @@
-"""A captioner's fast form, for weights that no longer change."""
+"""A captioner's fast form, for fixed weights."""
 
 import copy
 import logging

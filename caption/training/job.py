@@ -245,11 +245,16 @@ def _check(
         raise InputError("epochs=0 is for --init MODEL with self_critical_epochs above 0.")
     if request.glove and settings.words.embedding != "glove":
         raise InputError("--glove conflicts with embedding=random. Leave one of them out.")
-    for view in initial.spec.inputs.views if initial else ():
-        if initial and (reason := initial.spec.inputs.mismatch(store, view)):
-            inputs = initial.spec.inputs
-            source, mode = inputs.box_source, "amv" if inputs.box_source else "umv"
-            names = ",".join(dict.fromkeys([(source or inputs.views[0]).name, *inputs.names]))
+    if initial:
+        _check_store(initial, store)
+
+
+def _check_store(initial: SavedModel, store: FeatureStore) -> None:
+    inputs = initial.spec.inputs
+    for view in inputs.views:
+        if reason := inputs.mismatch(store, view):
+            mode = "amv" if inputs.box_source else "umv"
+            names = ",".join(dict.fromkeys([inputs.source_of(inputs.views[0]).name, *inputs.names]))
             raise InputError(
                 f"{initial.path} cannot read the store {store.path}: {reason}. Make a store as the "
                 f"model's was made: extract-features --backbones {names} --mode {mode} --out NEW"
