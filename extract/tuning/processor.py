@@ -7,6 +7,7 @@ import torch
 _FLOAT_OPS = (
     "_convolution_pointwise",
     "_convolution_pointwise_",
+    "_get_mkldnn_serialized_md",
     "_linear_pointwise",
     "_reorder_convolution_weight",
     "_reorder_linear_weight",

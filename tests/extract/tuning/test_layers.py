@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torchvision.ops import roi_pool
 
 from extract.detectors.roi_pool import roi_pool_cells
+from extract.tuning import packed
 from extract.tuning.int8 import Int8Conv
 from extract.tuning.packed import Filter, PackedConv, PackedLinear
 from extract.tuning.processor import can_pack, float_type
@@ -79,3 +80,15 @@ def test_roi_pool_equals_torchvisions_exactly(size):
     boxes = torch.cat([anywhere, ordered, (ordered / 8).round() * 8])  # on half a cell
     expected = roi_pool(feature_map, [boxes], 14, 1 / 16)
     assert torch.equal(roi_pool_cells(feature_map, boxes, 14, 1 / 16), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32], indirect=True)
+def test_weights_are_laid_out_for_each_input_and_not_at_every_call(dtype, monkeypatch):
+    weight, packings, honest = torch.randn(4 * 512, 512, 1, 1), [], packed._pack
+    monkeypatch.setattr(packed, "_pack", lambda *it: packings.append(it[4][3]) or honest(*it))
+    monkeypatch.setattr(packed, "_layout", lambda *problem: str(problem[3]))  # as if all differ
+    layer = PackedConv(Filter(weight, None, groups=4), dtype)
+    for width in (64, 48, 64, 48, 4, 48, 64):
+        x = channels_last(torch.randn(1, 4 * 512, 1, width), dtype)
+        assert_near(layer(x), F.conv2d(x, weight, groups=4), dtype)
+    assert packings == [64, 48, 4, 64] and len(layer.weights) == packed.MOST_LAYOUTS
