@@ -5,7 +5,7 @@ import sys
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,10 @@ from caption.decoding.ensemble import EnsembleDecoder
 from caption.decoding.rules import DecodingConfig, Hypothesis
 from caption.decoding.sampling import sample
 from caption.models.freezing import freeze
-from caption.models.interface import Captioner, Decoder
+from caption.models.interface import Captioner
 from caption.precision import autocast
 from caption.saved_model import SavedModel
+from caption.workers import side_by_side
 from extract.store.errors import InputError, JobError
 from extract.store.record import Record
 
@@ -102,15 +103,15 @@ class CaptionWriter:
             captions.append(Caption(best.text, best.score, tuple(others)))
         return captions
 
-    @torch.inference_mode()
     def search(
         self, images: Sequence[Features], config: DecodingConfig, choice: Choice
     ) -> list[list[Hypothesis]]:
         """After running out of memory, this and all later calls take fewer images at once."""
+        search = partial(self._search, self.networks, config, choice)
         found: list[list[Hypothesis]] = []
         while batch := images[len(found) :][: self._most_images]:
             try:
-                found += self._search(batch, config, choice)
+                found += side_by_side(search, batch) if self.device.type == "cpu" else search(batch)
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
                     raise JobError(
@@ -121,26 +122,28 @@ class CaptionWriter:
                 log.warning("Out of memory. Going on with batches of %d.", self._most_images)
         return found
 
+    @torch.inference_mode()
     def _search(
-        self, images: Sequence[Features], config: DecodingConfig, choice: Choice
+        self,
+        networks: Sequence[Captioner],
+        config: DecodingConfig,
+        choice: Choice,
+        images: Sequence[Features],
     ) -> list[list[Hypothesis]]:
-        steps = config.max_length + 1
+        hypotheses, steps = choice.n_best if choice.sample else config.beam, config.max_length + 1
         with autocast(self.device, self.dtype):
-            decoder = self._start(images, choice.n_best if choice.sample else config.beam, steps)
+            decoders = []
+            for number, (model, network) in enumerate(zip(self.models, networks, strict=True)):
+                views = model.spec.inputs.batch([features[number] for features in images])
+                encoded = network.encode(to_device(views, self.device))
+                decoders.append(network.start(encoded, hypotheses, steps))
+            decoder = decoders[0] if len(decoders) == 1 else EnsembleDecoder(decoders)
             if not choice.sample:
                 return beam_search(decoder, len(images), config, self.device, choice.n_best)
             draws = np.stack([_draws(features, choice, steps) for features in images])
             return sample(
                 decoder, to_device(torch.from_numpy(draws), self.device), config, choice.temperature
             )
-
-    def _start(self, images: Sequence[Features], hypotheses: int, steps: int) -> Decoder:
-        decoders = []
-        for number, (model, network) in enumerate(zip(self.models, self.networks, strict=True)):
-            views = model.spec.inputs.batch([features[number] for features in images])
-            encoded = network.encode(to_device(views, self.device))
-            decoders.append(network.start(encoded, hypotheses, steps))
-        return decoders[0] if len(decoders) == 1 else EnsembleDecoder(decoders)
 
 
 def _draws(features: Features, choice: Choice, steps: int) -> np.ndarray:

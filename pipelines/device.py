@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from extract.store.errors import InputError
 from extract.store.hardware import usable_cores
+from pipelines.heap import keep_freed_memory
 
 if TYPE_CHECKING:
     import torch
@@ -19,6 +20,7 @@ def choose_device(name: str | None) -> "torch.device":
 
     if "OMP_NUM_THREADS" not in os.environ:  # torch ignores a container's CPU limit
         torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+    keep_freed_memory()
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
     if name is None or name == "auto":
         return torch.device(next((kind for kind, count in present.items() if count), "cpu"))

@@ -2,11 +2,13 @@
 
 import pickle
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 
+from caption import workers
 from caption.captioning import CaptionWriter, Choice
 from caption.explaining import explain
 from caption.inputs import read_records
@@ -66,6 +68,17 @@ def test_each_precision_writes_and_explains_the_learnt_captions(toy, dtype):
     assert " ".join(explained.words) == captions["000.jpg"]
     assert explained.maps["guided"][0].sum(axis=1) == pytest.approx(1, abs=1e-4)
     assert model.fingerprint() == before
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
+def test_workers_write_the_learnt_captions(toy, dtype, monkeypatch, request):
+    model, images, captions = toy
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    monkeypatch.setattr(workers, "FEWEST_IMAGES", 8)
+    tried = limit_memory(monkeypatch, 100)
+    assert write(CaptionWriter([model], CPU, dtype), images) == list(captions.values())
+    assert tried == [24, 24]
 
 
 def test_a_model_that_has_captioned_can_still_be_sent_to_another_process(toy):
