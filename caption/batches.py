@@ -87,12 +87,15 @@ class CaptionBatch:
     """[P], the token to predict at each."""
     packing: Packing
     """The P steps by image: all of an image's captions share a row."""
+    lengths: tuple[tuple[int, ...], ...]
+    """The steps of each image's captions, where the host can read them."""
 
     @classmethod
     def of(cls, images: Sequence[Sequence[Sequence[int] | np.ndarray]]) -> "CaptionBatch":
         """From each image's captions as tokens to predict, with the boundary if they end."""
         captions = [caption for image in images for caption in image]
-        real = _filled(np.array([len(caption) for caption in captions]))
+        lengths = tuple(tuple(map(len, image)) for image in images)
+        real = _filled(np.concatenate(lengths))
         targets = np.concatenate(captions).astype(np.int64)
         inputs = np.full((len(captions), real.shape[1] + 1), BOUNDARY, np.int64)
         inputs[:, 1:][real] = targets
@@ -100,7 +103,8 @@ class CaptionBatch:
             torch.from_numpy(inputs[:, :-1].copy()),
             torch.from_numpy(np.flatnonzero(real)),
             torch.from_numpy(targets),
-            Packing.of([sum(map(len, image)) for image in images]),
+            Packing.of(list(map(sum, lengths))),
+            lengths,
         )
 
     @property

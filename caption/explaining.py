@@ -9,7 +9,7 @@ import torch
 from caption.batches import CaptionBatch, to_device
 from caption.captioning import CaptionWriter, Choice
 from caption.decoding.rules import DecodingConfig
-from caption.models.interface import Maps
+from caption.models.interface import WINDOW, Maps
 from caption.precision import autocast
 from caption.vocabulary import BOUNDARY
 from extract.store.record import Record
@@ -25,6 +25,8 @@ class Explanation:
     maps: dict[str, dict[int, np.ndarray]]
     """[queries, keys] by kind (as in `Maps`) and block, averaged over heads. As a query, step t
     writes word t. As a key, it is the token that it read: the start, or word t - 1."""
+    windows: np.ndarray | None = None
+    """[steps, 8], as in `WINDOW`, for a model that moves one."""
 
 
 @torch.inference_mode()
@@ -42,5 +44,6 @@ def explain(
     maps: dict[str, dict[int, np.ndarray]] = {}
     for (kind, block), weights in found.items():
         maps.setdefault(kind, {})[block] = weights[0].float().mean(dim=0).cpu().numpy()
+    windows = maps.pop(WINDOW, {}).get(0)
     words = writer.vocabulary.spell(best.words)
-    return Explanation(words, best.log_probability, best.finished, maps)
+    return Explanation(words, best.log_probability, best.finished, maps, windows)

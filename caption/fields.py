@@ -3,6 +3,7 @@
 import types
 import typing
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any, Literal, TypeVar
 
 from extract.store.errors import InputError
@@ -15,7 +16,7 @@ _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
 
 def build(kind: type[Config], values: Mapping[str, Any]) -> Config:
     hints = typing.get_type_hints(kind)
-    if unknown := values.keys() - hints.keys():
+    if unknown := values.keys() - {field.name for field in fields(kind)}:  # type: ignore[arg-type]
         raise InputError(f"This release has no setting {min(unknown)}.")
     return kind(**{name: convert(name, value, hints[name]) for name, value in values.items()})
 

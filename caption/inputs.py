@@ -68,6 +68,11 @@ class ModelInputs:
         """The view that chose `view`'s regions."""
         return self.box_source or view
 
+    def grid(self, view: ViewInfo) -> tuple[int, int] | None:
+        """The rows and columns of `view`'s regions, if they are the cells of a grid."""
+        regions = self.source_of(view).recipe.get("regions", {})
+        return tuple(regions["cells"]) if regions.get("rule") == "grid" else None
+
     def mismatch(self, store: FeatureStore, view: ViewInfo) -> str | None:
         """Why the store's features in `view` are not those that the model was trained on."""
         if view.name not in store.views:

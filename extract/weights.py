@@ -36,6 +36,10 @@ class WeightsFile:
         return cls(path.absolute(), digest, path.stat().st_size)
 
 
+NO_WEIGHTS = WeightsFile(Path(), "", 0)
+"""Of a view that has none."""
+
+
 @dataclass(frozen=True)
 class WeightsSearch:
     view: str

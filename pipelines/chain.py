@@ -141,11 +141,10 @@ class _Steps:
 
 
 def _check_settings(training: Mapping[str, Any]) -> None:
-    from caption.training.presets import PRESETS
     from caption.training.settings import Settings, read_config
 
     preset, chosen = read_config(training["config"])
-    Settings.of(PRESETS[preset or "small"] | chosen | training["settings"])
+    Settings.over(preset or "small", chosen | training["settings"])
     for flag in ("glove", "init"):
         if training[flag] is not None and not training[flag].exists():
             raise InputError(f"--{flag} {training[flag]} does not exist.")

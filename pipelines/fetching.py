@@ -16,7 +16,7 @@ from extract.store.manifest import ViewInfo
 from extract.store.paths import PathName
 from extract.views.base import ViewRequest
 from extract.views.registry import load_view, view_module
-from extract.weights import WeightsFile, WeightsSearch, cache_folder
+from extract.weights import NO_WEIGHTS, WeightsFile, WeightsSearch, cache_folder
 from pipelines.device import choose_device
 from pipelines.model_names import find_models
 from pipelines.training import fetch_glove
@@ -48,10 +48,10 @@ def fetch_weights(
         )
 
     cpu = choose_device("cpu")
-    files = [(name, _load(name, cpu).path) for name in backbones]
+    files = [(name, it.path) for name in backbones if (it := _load(name, cpu)) != NO_WEIGHTS]
     for info in recipes:
-        found = rebuild_view(info, given.get(info.name), cpu).weights
-        files.append((info.name, found.path if info.imported else _cached(found)))
+        if (found := rebuild_view(info, given.get(info.name), cpu).weights) != NO_WEIGHTS:
+            files.append((info.name, found.path if info.imported else _cached(found)))
     if glove:
         files.append(("glove", fetch_glove()))
     return list(dict.fromkeys(files))

@@ -9,6 +9,7 @@ import time
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record, Regions
@@ -79,6 +80,32 @@ def toy_data(folder, count=48, mode="umv", widths=None, subjects=SUBJECTS):
             split = "val" if number >= count * 5 // 6 else "train"
             rows.append({"image": key, "caption": caption, "split": split})
     (folder / "captions.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return {row["image"]: row["caption"] for row in rows}
+
+
+def grid_data(folder, count=48):
+    """Photos of a coloured square by day or by night, their captions, and a store of their pixels."""
+    generator, rows = np.random.default_rng(0), []
+    (folder / "images").mkdir()
+    for number in range(count):
+        colour, day, left = number % 3, number // 3 % 2, generator.integers(24)
+        pixels = generator.integers(0, 40, (32, 48, 3), np.uint8) + 180 * day
+        pixels[:20, left : left + 24] = 255 * np.eye(3)[colour]
+        Image.fromarray(pixels).save(folder / "images" / (key := f"{number:03d}.png"))
+        caption = f"a {('red', 'green', 'blue')[colour]} square by {('night', 'day')[day]}"
+        split = "val" if number >= count * 3 // 4 else "train"
+        rows.append({"image": key, "caption": caption, "split": split})
+    (folder / "captions.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    sizes = "--image-size", "pixels=32", "--grid-size", "pixels=4"
+    run(
+        "extract-features",
+        folder / "images",
+        "--out",
+        folder / "features",
+        "--backbones",
+        "pixels",
+        *sizes,
+    )
     return {row["image"]: row["caption"] for row in rows}
 
 

@@ -1,1 +1,1 @@
-"""The Flickr8k table of docs/results.md: every view alone, AMV, UMV, and an ensemble."""
+"""The Flickr8k table of docs/results.md: each view alone, AMV, UMV, the RIC, and ensembles."""

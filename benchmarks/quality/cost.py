@@ -53,5 +53,6 @@ def milliseconds_per_image(experiment: Experiment, run: Path) -> float:
             for text in texts
         )
         captions.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        experiment.train(captions, out, settings, run)
+        preset = ModelSpec.read(run).architecture.presets[1]  # the one for this many images
+        experiment.train(captions, out, preset, settings, run)
         return 1000 * history(out)[-1]["seconds"] / IMAGES

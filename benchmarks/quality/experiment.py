@@ -9,19 +9,22 @@ from typing import Any
 
 import torch
 
-from caption.data import read_captions
+from caption.data import CaptionedImage, read_captions
 from caption.saved_model import WEIGHTS_NAME, SavedModel, write_tensors
 from caption.training.run_folder import METRICS_NAME
+from caption.training.settings import Settings
 from extract.images.listing import list_images
 from pipelines import FeatureStore, caption_images, evaluate, extract_features, train
 
 DINO, SIGLIP, DETR = "dinov2-s", "hf:google/siglip-base-patch16-224", "detr-r50"
+PIXELS = "pixels"
 
 VIEWS: dict[str, dict[str, Any]] = {
     DINO: {},
     # The same 8×8 cells as dinov2-s, so that the two are aligned and one store serves AMV too.
     SIGLIP: {"grid_sizes": {SIGLIP: 8}},
     DETR: {"image_sizes": {DETR: "224x224"}, "max_boxes": 36},
+    PIXELS: {},
 }
 
 CROSS_ENTROPY = {"epochs": 4, "learning_rate": 1.5e-3, "self_critical_epochs": 0}
@@ -36,6 +39,15 @@ ROWS: dict[str, tuple[Sequence[str], str]] = {
     "umv-3": ([SIGLIP, DINO, DETR], "umv"),
 }
 """Each row's views, the primary first, and its encoder."""
+
+RECURRENT: dict[str, tuple[str, dict[str, Any]]] = {
+    "ric-plain": ("ric-stl", {"views": DINO, "spatial_transform": False}),
+    "ric-stl": ("ric-stl", {"views": DINO}),
+    "ric-daf": ("ric-daf", {"views": DINO}),
+    "ric-vae": ("ric-vae", {"views": PIXELS}),
+    "ric-vae-grid": ("ric-vae", {"views": DINO}),
+}
+"""The rows of the Recurrent Image Captioner: each one's preset, and what it changes."""
 
 SELF_CRITICAL = {"epochs": 0, "self_critical_epochs": 2}
 STARTER = {"views": DINO, "epochs": 7, "self_critical_epochs": 2}
@@ -62,10 +74,13 @@ class Experiment:
     def _keys(self) -> set[str]:
         return {image.key for image in list_images([self.data / "images"])}
 
-    def references(self, split: str) -> dict[str, Sequence[str]]:
+    def images(self, split: str) -> dict[str, CaptionedImage]:
         captions = read_captions([self.data])
         matched = captions.match(sorted(self._keys), report=False)
-        return {key: matched[key].captions for key in captions.split(matched, split)}
+        return {key: matched[key] for key in captions.split(matched, split)}
+
+    def references(self, split: str) -> dict[str, Sequence[str]]:
+        return {key: image.captions for key, image in self.images(split).items()}
 
     def extract(self, view: str) -> None:
         store = FeatureStore(self.features) if FeatureStore.exists(self.features) else None
@@ -79,6 +94,11 @@ class Experiment:
             self.extract(view)
         inputs = {"views": ",".join(views), "primary": views[0], "encoder": encoder}
         return self._train(row, CROSS_ENTROPY | inputs)
+
+    def recurrent(self, row: str) -> Path:
+        preset, settings = RECURRENT[row]
+        self.extract(settings["views"])
+        return self._train(row, settings, preset=preset)
 
     def self_critical(self, row: str) -> Path:
         return self._train(f"{row}+sc", SELF_CRITICAL, self.cross_entropy(row))
@@ -117,15 +137,21 @@ class Experiment:
         results = self.captions(models, "val", features)
         return evaluate(results, self.data, metrics=["CIDEr"])["CIDEr"]
 
-    def _train(self, name: str, settings: Mapping[str, Any], init: Path | None = None) -> Path:
-        out = self.work / "runs" / name
-        epochs = settings["epochs"] + settings["self_critical_epochs"]
+    def _train(
+        self,
+        name: str,
+        settings: Mapping[str, Any],
+        init: Path | None = None,
+        preset: str = "small",
+    ) -> Path:
+        out, resolved = self.work / "runs" / name, Settings.over(preset, settings)
+        epochs = resolved.training.epochs + resolved.self_critical.self_critical_epochs
         if not any(line["epoch"] == epochs for line in history(out)):
-            self.train(self.data, out, settings, init)
+            self.train(self.data, out, preset, settings, init)
         return out
 
     def train(
-        self, captions: Path, out: Path, settings: Mapping[str, Any], init: Path | None
+        self, captions: Path, out: Path, preset: str, settings: Mapping[str, Any], init: Path | None
     ) -> None:
-        flags = {"config": "small", "settings": settings, "precision": self.precision}
+        flags = {"config": preset, "settings": settings, "precision": self.precision}
         train(self.features, captions, out, init=init, **flags)

@@ -6,7 +6,8 @@ from typing import Any
 
 from benchmarks.quality import cost
 from benchmarks.quality.bootstrap import ImageStatistics, difference
-from benchmarks.quality.experiment import ROWS, Experiment
+from benchmarks.quality.experiment import DINO, PIXELS, RECURRENT, ROWS, Experiment
+from benchmarks.quality.perplexity import perplexity
 from benchmarks.shuffled_features import write_shuffled
 from caption.metrics import METRICS
 from caption.tokenizer import tokenize
@@ -37,7 +38,8 @@ def table(experiment: Experiment, split: str) -> str:
         )
         scores = _kept(results.with_suffix(".scores"), evaluate, results, experiment.data)
         dangling = sum(caption[-1] in DANGLING for caption in words.values()) / len(words)
-        figures = [*(scores[metric] for metric in METRICS), experiment.dev_cider(models)]
+        surprise = _kept(results.with_suffix(".perplexity"), perplexity, experiment, models, split)
+        figures = [*(scores[metric] for metric in METRICS), surprise, experiment.dev_cider(models)]
         rows.append([name, *figures, f"{dangling:.1%}", *_costs(experiment, models)])
     gaps = [
         [f"{ours} − {theirs}"]
@@ -50,10 +52,12 @@ def table(experiment: Experiment, split: str) -> str:
     costs = "Parameters, millions", "GFLOPs", "Training, ms per image"
     return "\n\n".join(
         [
-            _markdown([split, *METRICS, "Dev CIDEr", "Bad endings", *costs], rows),
+            _markdown([split, *METRICS, "Perplexity", "Dev CIDEr", "Bad endings", *costs], rows),
             f"The ensemble is {', '.join(model.name for model in systems['ensemble'])}.",
             _markdown(["Difference", "BLEU-4", "CIDEr"], gaps),
-            _markdown(["Dev CIDEr", "Swapped view", "Own", "Swapped"], _reliance(experiment)),
+            _markdown(
+                ["Dev CIDEr", "Swapped view", "Own", "Swapped"], _reliance(experiment, systems)
+            ),
         ]
     )
 
@@ -69,7 +73,11 @@ def _systems(experiment: Experiment) -> tuple[Systems, list[tuple[str, str]]]:
     systems["ensemble"] = max((members[:n] for n in ENSEMBLE_SIZES), key=experiment.dev_cider)
     systems["starter"] = [experiment.starter()]
     pairs = [(row, alone) for row in ROWS if row != alone]
-    return systems, [*pairs, ("umv-2", "amv-2"), (tuned, best), ("ensemble", tuned)]
+    pairs += [("umv-2", "amv-2"), (tuned, best), ("ensemble", tuned)]
+    systems |= {row: [experiment.recurrent(row)] for row in RECURRENT}
+    systems[mixed := f"ric-daf + {DINO}"] = systems["ric-daf"] + systems[DINO]
+    pairs += [(row, "ric-plain") for row in ("ric-stl", "ric-daf", "ric-vae-grid")]
+    return systems, [*pairs, ("ric-daf", DINO), (mixed, DINO)]
 
 
 def _costs(experiment: Experiment, models: Sequence[Path]) -> list[float | str]:
@@ -82,17 +90,17 @@ def _costs(experiment: Experiment, models: Sequence[Path]) -> list[float | str]:
     return [parameters, f"{gflops:.2f}", milliseconds if len(models) == 1 else ""]
 
 
-def _reliance(experiment: Experiment) -> Iterable[list[Any]]:
-    """Each model of several views, when one view's features are another image's."""
+def _reliance(experiment: Experiment, systems: Systems) -> Iterable[list[Any]]:
+    """Each model of several views, and that of pixels, when a view's features are another
+    image's."""
     store, keys = FeatureStore(experiment.features), list(experiment.references("val"))
-    for row, (views, _) in ROWS.items():
-        models = [experiment.cross_entropy(row)]
-        for view in views if len(views) > 1 else ():
-            swapped = experiment.work / f"swapped-{store.views.index(view)}"
-            if not swapped.exists():
-                write_shuffled(store, keys, partial := swapped.with_suffix(".partial"), [view])
-                partial.rename(swapped)
-            yield [row, view, experiment.dev_cider(models), experiment.dev_cider(models, swapped)]
+    cases = [(row, view) for row, (views, _) in ROWS.items() if len(views) > 1 for view in views]
+    for row, view in [*cases, ("ric-vae", PIXELS)]:
+        swapped = experiment.work / f"swapped-{store.views.index(view)}"
+        if not swapped.exists():
+            write_shuffled(store, keys, partial := swapped.with_suffix(".partial"), [view])
+            partial.rename(swapped)
+        yield [row, view, *(experiment.dev_cider(systems[row], it) for it in (None, swapped))]
 
 
 def _kept(path: Path, measure: Callable[..., Any], *arguments: Any) -> Any:

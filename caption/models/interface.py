@@ -6,7 +6,7 @@ Shapes: B images, K hypotheses per image, P steps of all captions, V tokens in t
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -19,6 +19,10 @@ Maps = dict[tuple[str, int], Tensor]
 """Attention weights [B, heads, queries, keys], by kind and block. The kinds are `regions` (among
 the primary's regions), `view:I` (from those to view I's), `words` (among words) and `guided`
 (from words to regions)."""
+
+WINDOW = "window"
+"""The one kind of `Maps` that is no attention: [B, 1, steps, 8], x and y of the four corners of what
+was in view at each step, as fractions of the image."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +72,11 @@ class Captioner(nn.Module, ABC):
 
 class Architecture(ABC):
     """A frozen dataclass of settings that builds one kind of captioner."""
+
+    presets: ClassVar[tuple[str, str, str]]
+    """Its default presets: for a few images, for more, and for very many on a GPU."""
+    adjustable: ClassVar[tuple[str, ...]]
+    """The settings that may change when a saved model is trained further."""
 
     word_width: int | None
     """The trainer sets this to the width of GloVe's vectors, if it uses them."""

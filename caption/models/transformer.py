@@ -6,7 +6,7 @@ P packed rows, Q slots per image, T steps. `x` is regions and `y` is words, both
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +20,7 @@ from caption.models.caches import FixedDecoder, GrowingDecoder, Remember
 from caption.models.interface import Architecture, Captioner, Decoder, Maps, Scored
 from caption.models.linear import Linear
 from caption.models.memory import Allocate, Recycler
-from caption.models.words import LstmOrder, PositionalOrder
+from caption.models.words import LstmOrder, PositionalOrder, word_vectors
 from caption.vocabulary import UNKNOWN
 from extract.store.errors import InputError
 
@@ -35,6 +35,9 @@ More than two threads get more, so that each has enough to do."""
 @dataclass(frozen=True)
 class TransformerConfig(Architecture):
     """The defaults are the paper's, and saved models rely on them for any setting they lack."""
+
+    presets: ClassVar = ("tiny", "small", "paper")
+    adjustable: ClassVar = ("dropout", "attention_dropout", "word_dropout")
 
     encoder: Literal["auto", "single", "amv", "umv"] = "auto"
     """`auto` is `single` for one view, and otherwise the store's mode."""
@@ -174,13 +177,8 @@ class MultimodalTransformer(Captioner):
         self.allocate = Recycler()
 
     def word_vectors(self, words: Tensor) -> Tensor:
-        """The unknown word's vector is zero, as in the paper."""
-        known = words != UNKNOWN
-        if self.training and self.config.word_dropout:
-            known &= torch.rand(words.shape, device=words.device) >= self.config.word_dropout
-        # The output layer's rows are far shorter than an LSTM's inputs should be.
-        scale = self.config.width**0.5 if self.config.word_width is None else 1.0
-        return self.embedding(words) * (known[..., None] * scale)
+        share = self.config.word_dropout if self.training else 0.0
+        return word_vectors(self.embedding, words, share, tied=self.config.word_width is None)
 
     def decoder_blocks(self) -> list[DecoderBlock]:
         return list(self.decoder)  # type: ignore[arg-type]

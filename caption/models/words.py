@@ -1,4 +1,4 @@
-"""How word vectors learn their order: an LSTM, or the positional encoding (Table Ia).
+"""Word vectors, and how they learn their order: an LSTM, or the positional encoding (Table Ia).
 
 Shapes: N captions, T steps, D width. A state is [N, ...], so that hypotheses can be reordered.
 """
@@ -9,6 +9,23 @@ from torch import Tensor, nn
 
 from caption.models import onednn
 from caption.models.linear import Linear
+from caption.vocabulary import UNKNOWN
+
+
+def word_vectors(embedding: nn.Embedding, words: Tensor, dropped: float, tied: bool) -> Tensor:
+    """The unknown word's vector is zero, as in the paper, and so is a share of the others."""
+    known = words != UNKNOWN
+    if dropped:
+        known &= torch.rand(words.shape, device=words.device) >= dropped
+    # The rows of a `tied` output layer are far shorter than an LSTM's inputs should be.
+    return embedding(words) * (known[..., None] * (embedding.embedding_dim**0.5 if tied else 1.0))
+
+
+def lstm_update(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """The next hidden state and cell, from gates in the order of `nn.LSTM`'s."""
+    admit, forget, candidate, reveal = gates.float().chunk(4, dim=-1)
+    cell = forget.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+    return reveal.sigmoid() * cell.tanh(), cell
 
 
 def lstm_autocast() -> torch.autocast:
@@ -44,9 +61,7 @@ class LstmOrder(nn.Module):
             ((input_weight, hidden_weight, input_bias, hidden_bias),) = self.lstm.all_weights
             gates = F.linear(vectors, input_weight, input_bias)
             gates = gates + F.linear(state[:, 0], hidden_weight, hidden_bias)
-        admit, forget, candidate, reveal = gates.float().chunk(4, dim=-1)
-        cell = forget.sigmoid() * state[:, 1] + admit.sigmoid() * candidate.tanh()
-        hidden = reveal.sigmoid() * cell.tanh()
+        hidden, cell = lstm_update(gates, state[:, 1])
         return hidden, torch.stack([hidden, cell], dim=1)
 
 

@@ -15,7 +15,7 @@ import torch
 from caption.data import read_captions
 from caption.glove import read_glove
 from caption.inputs import ModelInputs
-from caption.models.interface import Captioner
+from caption.models.interface import Architecture, Captioner
 from caption.saved_model import ModelSpec, SavedModel, architecture_name
 from caption.training.corpus import Corpus
 from caption.training.loading import Loader
@@ -34,7 +34,6 @@ log = logging.getLogger(__name__)
 FEW_VALIDATION_IMAGES = 10
 
 Vectors = dict[str, np.ndarray]
-_FREE_IN_A_SAVED_MODEL = ("dropout", "attention_dropout", "word_dropout", "max_regions")
 
 
 @dataclass(frozen=True)
@@ -127,12 +126,12 @@ def _prepare(
         chosen = _inherit(initial, chosen)
 
     # A first reading of the settings finds typos early, and the views that select the images.
-    wanted = Settings.of(PRESETS[preset or "small"] | chosen).inputs
-    views = ModelInputs.choose(store, wanted).names
+    wanted = Settings.over(preset or "small", chosen)
+    views = ModelInputs.choose(store, wanted.inputs).names
     training, validation = _read_corpora(request, store, views)
     if preset is None:
-        preset = _default_preset(request, stored, len(training), device)
-    settings = Settings.of(PRESETS[preset] | chosen)
+        preset = _default_preset(request, stored, wanted.model, len(training), device)
+    settings = Settings.over(preset, chosen)
     inputs = ModelInputs.choose(store, settings.inputs)
     settings = replace(settings, inputs=inputs.config, model=settings.model.resolved(inputs))
     _check(request, settings, store, initial)
@@ -213,14 +212,18 @@ def _read_corpora(
 
 
 def _default_preset(
-    request: TrainingRequest, stored: Mapping[str, Any] | None, images: int, device: torch.device
+    request: TrainingRequest,
+    stored: Mapping[str, Any] | None,
+    architecture: Architecture,
+    images: int,
+    device: torch.device,
 ) -> str:
     if stored and stored.get("preset") in PRESETS:
         preset, reason = stored["preset"], f"the run in {request.out}"
     elif request.init:
         preset, reason = "finetune", "a saved model"
     else:
-        preset, reason = choose_preset(images, device.type == "cuda")
+        preset, reason = choose_preset(architecture, images, device.type == "cuda")
     log.info("Using the preset %s, for %s. --config chooses another.", preset, reason)
     return preset
 
@@ -229,9 +232,10 @@ def _inherit(initial: SavedModel, chosen: Mapping[str, Any]) -> dict[str, Any]:
     spec = initial.spec
     architecture = {"architecture": architecture_name(spec.architecture)}
     inherited = architecture | asdict(spec.architecture) | asdict(spec.inputs.config)  # type: ignore[call-overload]
-    asked = Settings.of({**inherited, **chosen}).flat()
-    for name, value in inherited.items():
-        if asked[name] != value and name not in _FREE_IN_A_SAVED_MODEL:
+    same = chosen.items() >= architecture.items() or "architecture" not in chosen
+    asked = Settings.of({**inherited, **chosen}).flat() if same else chosen
+    for name, value in inherited.items():  # the architecture is the first
+        if asked[name] != value and name not in (*spec.architecture.adjustable, "max_regions"):
             raise InputError(f"{initial.path} has {name}={value}, which --init cannot change.")
     return {**inherited, **asdict(spec.decoding), **chosen}
 

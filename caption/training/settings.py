@@ -37,17 +37,14 @@ class Settings:
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Settings":
         values = dict(values)
-        architecture = str(values.pop("architecture", DEFAULT_ARCHITECTURE))
-        if architecture not in ARCHITECTURES:
-            raise InputError(
-                f"There is no architecture {architecture!r}. Choose {', '.join(ARCHITECTURES)}."
-            )
         kinds: dict[str, Any] = {part.name: part.type for part in fields_of(cls)}
-        kinds["model"] = ARCHITECTURES[architecture]
+        kinds["model"] = _architecture(values.pop("architecture", DEFAULT_ARCHITECTURE))
         owners = {field.name: part for part, kind in kinds.items() for field in fields_of(kind)}
         for name in values.keys() - owners.keys():
             close = difflib.get_close_matches(name.rpartition(".")[2], owners, 1)
             hint = f" Did you mean {close[0]}?" if close else ""
+            if others := [other for other in ARCHITECTURES if name in _names(other)]:
+                hint = f" It is for architecture={' or '.join(others)}."
             raise InputError(
                 f"There is no setting {name!r}.{hint} The settings are {', '.join(sorted(owners))}."
             )
@@ -58,12 +55,32 @@ class Settings:
             }
         )
 
+    @classmethod
+    def over(cls, preset: str, chosen: Mapping[str, Any]) -> "Settings":
+        """A preset serves any architecture, less the settings that only its own has."""
+        base = PRESETS[preset]
+        own = base.get("architecture", DEFAULT_ARCHITECTURE)
+        foreign = _names(own) - _names(chosen.get("architecture", own))
+        return cls.of({name: base[name] for name in base.keys() - foreign} | dict(chosen))
+
     def flat(self) -> dict[str, Any]:
         """Every setting, in the form that a config file takes."""
         values = {"architecture": architecture_name(self.model)}
         for part in asdict(self).values():
             values |= part
         return values
+
+
+def _architecture(name: object) -> type[Architecture]:
+    if str(name) not in ARCHITECTURES:
+        raise InputError(
+            f"There is no architecture {str(name)!r}. Choose {', '.join(ARCHITECTURES)}."
+        )
+    return ARCHITECTURES[str(name)]
+
+
+def _names(architecture: object) -> set[str]:
+    return {field.name for field in fields_of(_architecture(architecture))}  # type: ignore[arg-type]
 
 
 def read_config(config: str | Path | None) -> tuple[str | None, dict[str, Any]]:

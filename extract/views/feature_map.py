@@ -110,15 +110,16 @@ class GridView(FeatureMapView):
         maps = maps.float().cpu() if maps.is_mps else maps.float()  # MPS pools only evenly
         cells = _numpy(F.adaptive_avg_pool2d(maps, self.grid).flatten(2).transpose(1, 2))
         return [
-            Regions(part, self._cell_boxes(picture), summary=summary, grid=self.grid)
+            Regions(part, cell_boxes(picture, self.grid), summary=summary, grid=self.grid)
             for part, picture, summary in zip(cells, pictures, _numpy(summaries), strict=True)
         ]
 
-    def _cell_boxes(self, picture: Picture) -> np.ndarray:
-        ys = np.linspace(0, picture.height, self.grid[0] + 1, dtype=np.float32)
-        xs = np.linspace(0, picture.width, self.grid[1] + 1, dtype=np.float32)
-        corners = *np.meshgrid(xs[:-1], ys[:-1]), *np.meshgrid(xs[1:], ys[1:])
-        return np.stack(corners, axis=-1).reshape(-1, 4)
+
+def cell_boxes(picture: Picture, grid: tuple[int, int]) -> np.ndarray:
+    ys = np.linspace(0, picture.height, grid[0] + 1, dtype=np.float32)
+    xs = np.linspace(0, picture.width, grid[1] + 1, dtype=np.float32)
+    corners = *np.meshgrid(xs[:-1], ys[:-1]), *np.meshgrid(xs[1:], ys[1:])
+    return np.stack(corners, axis=-1).reshape(-1, 4)
 
 
 def squash(request: ViewRequest, default: tuple[int, int]) -> Resize:

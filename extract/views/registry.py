@@ -22,6 +22,8 @@ _HUB_VIEWS = {
     "dinov2-s": "hub_backbone",
     "r50": "timm_backbone",
     "r18": "timm_backbone",
+    "vgg16": "timm_backbone",
+    "pixels": "pixels",
     "timm:": "timm_backbone",
     "hf:": "hub",
 }

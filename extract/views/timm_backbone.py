@@ -1,4 +1,4 @@
-"""`r50`, `r18` and `timm:NAME`: timm's backbones as grids."""
+"""`r50`, `r18`, `vgg16` and `timm:NAME`: timm's backbones as grids."""
 
 import math
 from typing import Any
@@ -13,7 +13,7 @@ from extract.views.feature_map import GridView, squash, tokens_to_map
 from extract.views.folding import fold_resnet
 from extract.views.hub_files import WEIGHTS_NAMES, find_weights
 
-_MODELS = {"r50": "resnet50.a1_in1k", "r18": "resnet18.a1_in1k"}
+_MODELS = {"r50": "resnet50.a1_in1k", "r18": "resnet18.a1_in1k", "vgg16": "vgg16.tv_in1k"}
 
 
 class TimmBackbone(GridView):
@@ -31,6 +31,8 @@ class TimmBackbone(GridView):
         self.model = self._build(request, name, config).eval().requires_grad_(False)
         if isinstance(self.model, timm.models.ResNet):
             fold_resnet(self.model)
+        elif isinstance(self.model, timm.models.VGG):
+            del self.model.pre_logits  # 480 MB that no feature passes through
         self.model.to(self.device, memory_format=torch.channels_last)
         self.lay_out_grid(request)
 
@@ -52,7 +54,9 @@ class TimmBackbone(GridView):
         tensors = read_checkpoint(self.weights.path)
         overlay: dict[str, Any] = {"state_dict": tensors, "custom_load": False}
         options: dict[str, Any] = {}
-        if any(f"{conv}.weight" in tensors for conv in _names(config.first_conv)):
+        torchvision_vgg = "classifier.6.weight" in tensors  # only its head's names are foreign
+        own = any(f"{conv}.weight" in tensors for conv in _names(config.first_conv))
+        if own and not torchvision_vgg:
             # timm's own layout. Without the classifier, a fine-tuned checkpoint fits too.
             heads = tuple(f"{head}." for head in _names(config.classifier))
             overlay["state_dict"] = {k: v for k, v in tensors.items() if not k.startswith(heads)}

@@ -67,6 +67,8 @@ class Card:
     maps: Sequence[MapRow]
     weights: Mapping[int, Sequence[Sequence[int]]]
     """[steps, regions] for each block of guided attention, numbered from 1."""
+    windows: Sequence[tuple[str, str]]
+    """Each word with the corners of its window, as SVG's points in fractions of the photo."""
 
 
 def make_card(
@@ -82,6 +84,7 @@ def make_card(
     pieces = [longer[len(shorter) :] for shorter, longer in pairwise(prefixes)]
     written = [piece.strip() for piece in pieces] + [END] * explanation.finished
     groups = [inputs.views] if inputs.box_source else [(view,) for view in inputs.views]
+    windows = () if explanation.windows is None else explanation.windows
     return Card(
         key,
         pictures.thumbnail(pixels),
@@ -95,6 +98,10 @@ def make_card(
             block + 1: np.rint(weights * WEIGHT_UNITS).astype(int).tolist()
             for block, weights in explanation.maps.get("guided", {}).items()
         },
+        [
+            (word, " ".join(f"{value:.3f}" for value in corners))
+            for word, corners in zip(written, windows, strict=False)
+        ],
     )
 
 

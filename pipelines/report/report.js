@@ -23,12 +23,14 @@ function setUp(card) {
   const [photo, canvas, readout] = [".photo", "canvas", ".readout"].map((s) => all(s)[0]);
   const [words, layers, views] = [".word", ".layer", ".views button"].map(all);
   const weights = JSON.parse(card.querySelector("script").textContent); // block, step, region
+  const [moving, ...windows] = all(".window polygon"); // the photo's, then each step's
   const nameOf = (region) =>
     region.textContent || `region ${[...region.parentNode.children].indexOf(region)}`;
 
   function clear() {
     for (const element of all(".lit")) element.classList.remove("lit");
     photo.classList.remove("active");
+    moving?.setAttribute("points", "");
     readout.textContent = "";
   }
 
@@ -70,6 +72,7 @@ function setUp(card) {
       })
       .sort((a, b) => b.weight - a.weight);
     light(ranked);
+    moving?.setAttribute("points", windows[step].getAttribute("points"));
     words[step].classList.add("lit");
     const best = ranked.slice(0, 4).map(({ region, note }) => `${nameOf(region)} (${note})`);
     readout.textContent = `${words[step].textContent} → ${best.join(" · ")}`;
@@ -104,6 +107,7 @@ function setUp(card) {
   }
 
   for (const layer of layers) label([...layer.querySelectorAll(".box")].slice(0, NAMED), "named");
+  for (const frame of all(".frames img")) frame.src = photo.querySelector("img").src;
   words.forEach((word, step) => {
     word.onpointerenter = word.onfocus = () => showStep(step);
     word.onpointerleave = word.onblur = rest;

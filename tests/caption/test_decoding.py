@@ -107,7 +107,7 @@ def test_output_that_is_not_finite_is_an_error():
         search(case, [case.image()], DecodingConfig())
 
 
-def test_an_ensemble_averages_probabilities_across_encoders():
+def test_an_ensemble_averages_probabilities_across_architectures():
     cases = [Case(kind, seed=seed) for seed, kind in enumerate(KINDS)]
     images, config = [[case.image() for _ in range(3)] for case in cases], DecodingConfig()
     pairs = list(zip(cases, images, strict=True))

@@ -21,7 +21,7 @@ from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
 from pipelines.captioning.model import load_writer
-from tests.support import run, sets
+from tests.support import grid_data, run, sets
 
 CHROMIUM = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
@@ -120,7 +120,11 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def found(folder):
-    probe = f"addEventListener('load', () => {{{PROBE}}})"
+    return probed(folder, PROBE)
+
+
+def probed(folder, script):
+    probe = f"addEventListener('load', () => {{{script}}})"
     digest = base64.b64encode(hashlib.sha256(probe.encode()).digest()).decode()
     page = (folder / "report.html").read_text("utf-8")
     page = page.replace("script-src", f"script-src 'sha256-{digest}'", 1)
@@ -182,3 +186,39 @@ def test_text_from_users_stays_text(found):
     assert found["li"] == [f"a {MARKUP}"]
     assert found["labels"] == CLASSES
     assert found[".views button"][1].startswith(MARKUP)
+
+
+WINDOW_PROBE = """
+const all = (selector) => [...document.querySelectorAll(selector)];
+const extent = (polygon) => {
+  const photo = polygon.closest("div").querySelector("img").getBoundingClientRect();
+  return [...polygon.points].flatMap((point) => {
+    const { x, y } = point.matrixTransform(polygon.getScreenCTM());
+    return [(x - photo.left) / photo.width, (y - photo.top) / photo.height];
+  });
+};
+const [moving, ...frames] = all(".window polygon"), words = all(".word");
+const point = (word, type) => (word.dispatchEvent(new PointerEvent(type)), extent(moving));
+document.body.dataset.found = encodeURIComponent(JSON.stringify({
+  pointed: words.map((word) => point(word, "pointerenter")),
+  left: point(words[0], "pointerleave"),
+  frames: frames.map(extent),
+  words: all(".frames figcaption").map((it) => it.textContent),
+  broken: all("img").filter((image) => !image.naturalWidth).length,
+}));
+"""
+
+
+def test_the_moving_window_is_drawn_for_each_word(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    grid_data(tmp_path)
+    run("caption-train", "--config", "ric-tiny", *sets(epochs=4))
+    run("caption-report", "images/000.png", "--out", "report.html")
+    found, writer = probed(tmp_path, WINDOW_PROBE), load_writer("run", "cpu", None)
+    records = read_records(FeatureStore("features"), "000.png", ["pixels"])
+    explained = explain(writer, records, writer.decoding(Choice()))
+    assert np.ptp(explained.windows, axis=0).max() > 0.02
+    np.testing.assert_allclose(found["frames"], explained.windows, atol=0.005)
+    np.testing.assert_allclose(found["pointed"], explained.windows[:-1], atol=0.005)
+    assert found["words"] == [*explained.words, "[end]"]
+    assert (found["left"], found["broken"]) == ([], 0)

@@ -6,11 +6,12 @@ import numpy as np
 import torch
 
 from caption.batches import CaptionBatch, RegionBatch
+from caption.models.recurrent.config import DafConfig, StlConfig, VaeConfig
 from caption.models.transformer import TransformerConfig
 
 SMALL = {"width": 16, "heads": 2, "encoder_blocks": 2, "decoder_blocks": 2, "word_width": 6}
 BEYOND_THE_PAPER = {"normalize_features": True, "box_geometry": True, "word_width": None}
-KINDS = {
+TRANSFORMERS = {
     "single": (TransformerConfig("single", **SMALL), [5]),
     "amv": (TransformerConfig("amv", **SMALL, word_order="positional"), [5, 7]),
     "umv": (
@@ -18,6 +19,21 @@ KINDS = {
         [5, 7, 3],
     ),
 }
+GRID = 2, 3
+RIC = {"width": 16, "feature_width": 12, "reader_width": 5, "attention_width": 7}
+RIC |= {"steering_width": 6, "grid_rows": GRID[0], "grid_columns": GRID[1]}
+RECURRENT = {
+    "ric-plain": (StlConfig(**RIC, spatial_transform=False), [5]),
+    "ric-stl": (StlConfig(**RIC, attention="sampled", word_width=6), [5]),
+    "ric-daf": (DafConfig(**RIC), [5, 7]),
+    "ric-vae": (VaeConfig(**RIC, filter_form="convolution", patch=2), [12]),
+}
+KINDS = TRANSFORMERS | RECURRENT
+
+
+def cell_boxes(rows, columns):
+    corners = [(x, y, x + 1, y + 1) for y in range(rows) for x in range(columns)]
+    return np.array(corners, np.float32) / np.array([columns, rows] * 2, np.float32)
 
 
 @dataclass
@@ -31,10 +47,17 @@ class Case:
         torch.manual_seed(self.seed)
         self.network = config.build(self.widths, self.vocabulary_size).eval().requires_grad_(False)
         self.network.output.weight.mul_(4)  # decided preferences, so that ties are unlikely
+        for name, weight in self.network.named_parameters():
+            if name.endswith(
+                ("theta.weight", "kernel.weight", "window.weight", "posterior.weight")
+            ):
+                weight.mul_(10)  # a window that moves, and codes that differ
         self.generator = np.random.default_rng(self.seed)
 
     def image(self):
         """Features and boxes for each view."""
+        if self.kind in RECURRENT:
+            return self._grid()
         counts = self.generator.integers(1, 8, len(self.widths))
         if self.kind != "umv":
             counts[:] = counts[0]
@@ -45,6 +68,15 @@ class Case:
             )
             for count, width in zip(counts, self.widths, strict=True)
         ]
+
+    def _grid(self):
+        """The summary and all cells, less up to two, as after region dropout."""
+        boxes = np.vstack([np.array([0, 0, 1, 1], np.float32), cell_boxes(*GRID)])
+        boxes = boxes[self.generator.permutation(len(boxes))[self.generator.integers(3) :]]
+        draw = (
+            self.generator.random if self.network.config.patch else self.generator.standard_normal
+        )
+        return [(draw((len(boxes), width)).astype(np.float16), boxes) for width in self.widths]
 
     def views(self, images):
         return [RegionBatch.of(*zip(*view, strict=True)) for view in zip(*images, strict=True)]

@@ -18,7 +18,7 @@ from caption.models.linear import Int8Linear, Linear
 from caption.models.memory import Recycler
 from caption.precision import autocast
 from extract.store.errors import InputError
-from tests.caption.models.captioners import KINDS, Case
+from tests.caption.models.captioners import KINDS, TRANSFORMERS, Case
 
 CAPTIONS = CaptionBatch.of([[[2, 3, 4, 0]]] * 5)
 
@@ -50,7 +50,7 @@ def test_a_frozen_copy_is_close_and_leaves_the_network_alone(kind, dtype, tolera
     views, names = case.views([case.image() for _ in range(5)]), list(case.network.state_dict())
     expected = scored_and_stepped(case.network, views)
     frozen = freeze(case.network, dtype)
-    assert not any(isinstance(module, torch.nn.Linear) for module in frozen.modules())
+    assert not any(isinstance(module, linear.Linear) for module in frozen.modules())
     assert_close(scored_and_stepped(frozen, views, dtype), expected, atol=tolerance, rtol=0)
     assert list(case.network.state_dict()) == names
     assert torch.equal(scored_and_stepped(case.network, views), expected)
@@ -131,7 +131,7 @@ def test_plain_attention_equals_the_fused_kernel():
             assert_close(attend(queries, Sources(keys, values, mask), 0), expected)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", TRANSFORMERS)
 def test_encoding_in_groups_changes_nothing(kind, monkeypatch):
     case = Case(kind)
     views = case.views([case.image() for _ in range(5)])

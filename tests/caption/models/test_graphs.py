@@ -16,7 +16,7 @@ from caption.models.freezing import freeze
 from caption.precision import autocast
 from caption.vocabulary import BOUNDARY
 from tests.caption.models import mock_cuda
-from tests.caption.models.captioners import KINDS, Case
+from tests.caption.models.captioners import KINDS, TRANSFORMERS, Case
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 CONFIG = DecodingConfig(beam=3, max_length=7, no_repeat_ngram=2, length_penalty=0.5)
@@ -52,7 +52,9 @@ def setting(kind, members=1):
     return [case.network for case in cases], cases[0].views([cases[0].image() for _ in range(6)])
 
 
-@pytest.mark.parametrize(("kind", "members"), [*((kind, 1) for kind in KINDS), ("single", 2)])
+@pytest.mark.parametrize(
+    ("kind", "members"), [*((kind, 1) for kind in TRANSFORMERS), ("single", 2)]
+)
 def test_replayed_steps_write_the_same_captions(kind, members, monkeypatch):
     networks, views = setting(kind, members)
     expected = write(networks, views)

@@ -5,8 +5,9 @@ import torch
 from torch.testing import assert_close
 
 from caption.batches import CaptionBatch
+from caption.models.interface import WINDOW
 from caption.vocabulary import BOUNDARY
-from tests.caption.models.captioners import KINDS, Case
+from tests.caption.models.captioners import KINDS, TRANSFORMERS, Case
 
 
 @pytest.fixture(params=KINDS)
@@ -73,11 +74,13 @@ def test_every_view_matters(case):
         assert not torch.allclose(case.teacher_forced([changed], [[[2, 0]]])[0], before, atol=1e-4)
 
 
-def test_every_parameter_gets_a_finite_gradient(case):
-    network = case.network.train().requires_grad_(True)
+@pytest.mark.parametrize("training", [True, False], ids=["cross-entropy", "self-critical"])
+def test_every_parameter_gets_a_finite_gradient(case, training):
+    network = case.network.train(training).requires_grad_(True)
     captions = CaptionBatch.of([[[2, 3, 0]], [[4, 0], [5, 6, 7, 0]], [[8, 0]]])
-    logits = network.score(case.encode([case.image() for _ in range(3)]), captions).logits
-    torch.nn.functional.cross_entropy(logits, captions.targets).backward()
+    scored = network.score(case.encode([case.image() for _ in range(3)]), captions)
+    loss = torch.nn.functional.cross_entropy(scored.logits, captions.targets)
+    sum(scored.losses.values(), loss).backward()
     for name, parameter in network.named_parameters():
         assert parameter.grad.isfinite().all() and parameter.grad.any(), name
 
@@ -86,9 +89,12 @@ def test_attention_maps_are_distributions_over_real_regions(case):
     views, maps = case.views([case.image() for _ in range(3)]), {}
     encoded = case.network.encode(views, maps)
     case.network.score(encoded, CaptionBatch.of([[[2, 3, 0]]] * 3), maps)
-    encoder = {"view:1", "view:2"} if case.kind == "umv" else {"regions"}
-    assert set(maps) == {(kind, n) for kind in encoder | {"words", "guided"} for n in range(2)}
+    maps.pop((WINDOW, 0), None)
+    if case.kind in TRANSFORMERS:
+        encoder = {"view:1", "view:2"} if case.kind == "umv" else {"regions"}
+        assert set(maps) == {(kind, n) for kind in encoder | {"words", "guided"} for n in range(2)}
+        assert not maps["words", 0].triu(1).any()
     for weights in maps.values():
         assert_close(weights.sum(-1), torch.ones(weights.shape[:-1]))
+        assert weights.min() >= 0
     assert not maps["guided", 0].masked_select(~views[0].packing.mask).any()
-    assert not maps["words", 0].triu(1).any()

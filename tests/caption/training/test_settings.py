@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from caption.models import ARCHITECTURES
 from caption.training.presets import PRESETS, choose_preset
 from caption.training.settings import Settings, read_config
 from extract.store.errors import InputError
@@ -55,6 +56,9 @@ def test_config_files(tmp_path, name, text, encoding):
         ({"learning_rate": "nan"}, "at least 0"),
         ({"dropout": 1}, "below 1"),
         ({"encoder": "both"}, "one of auto, single"),
+        ({"architecture": "ric"}, "Choose transformer, ric-stl"),
+        ({"architecture": "ric-stl", "filter_form": "product"}, "architecture=ric-daf or ric-vae"),
+        ({"architecture": "ric-vae", "beta": -1}, "at least 0"),
         ({"width": 30}, "multiple of heads"),
         ({"baseline": "mean", "samples": 1}, "at least 2"),
     ],
@@ -66,4 +70,19 @@ def test_bad_settings_are_named(values, message):
 
 def test_the_preset_follows_the_data_and_the_device():
     cases = [(40, True), (6000, False), (113_000, False), (113_000, True)]
-    assert [choose_preset(*case)[0] for case in cases] == ["tiny", "small", "small", "paper"]
+    for name, expected in [
+        ("transformer", ["tiny", "small", "small", "paper"]),
+        ("ric-vae", ["ric-tiny", *["ric-vae"] * 3]),
+    ]:
+        architecture = Settings.of({"architecture": name}).model
+        assert [choose_preset(architecture, *case)[0] for case in cases] == expected
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_every_preset_serves_every_architecture(architecture):
+    for name, preset in PRESETS.items():
+        flat = Settings.over(name, {"architecture": architecture}).flat()
+        assert flat["architecture"] == architecture
+        assert all(
+            flat[key] == preset[key] for key in flat.keys() & preset.keys() - {"architecture"}
+        )

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+import torchvision
 import transformers
 from PIL import Image
 
@@ -181,3 +182,20 @@ def test_pooling_by_hand():
     (regions,) = pool_boxes(maps, torch.zeros(1, 1), [Picture(np.empty(0), 10, 20)], [boxes])
     assert regions.features[:, 0] == pytest.approx([0, 1.5, 3, 0.5], abs=1e-2)
     assert np.array_equal(regions.boxes, boxes)
+
+
+@torch.inference_mode()
+def test_vgg16_is_torchvisions_network_on_a_checkpoint_of_its_layout(images, tmp_path):
+    torch.manual_seed(0)
+    with torch.device("meta"):
+        shapes = torchvision.models.vgg16().state_dict()
+    # The classifier's hundred million values are one stored zero.
+    tensors = {name: torch.zeros(()).expand(like.shape) for name, like in shapes.items()}
+    stock = torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["D"])
+    for name, tensor in stock.state_dict().items():
+        tensors[f"features.{name}"] = tensor.mul_(2.5)
+    torch.save(tensors, tmp_path / "vgg16.pth")
+    view = load("vgg16", tmp_path / "vgg16.pth", image_size=96)
+    (regions,) = view.find(seen := pictures(view, images[:1]))
+    assert_near(regions.features, stock(view.inputs(seen))[0].flatten(1).T)
+    assert (regions.grid, view.width) == ((3, 3), 512)

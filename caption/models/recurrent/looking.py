@@ -1,0 +1,137 @@
+"""Where one step looks: the transformation, then the filter, then the attention of eq. 8 and 9.
+
+The first two mix cells and treat all channels alike, so they are one matrix [L, L], which commutes
+with any projection of the channels. A map is therefore projected once for each image, and its
+transformed features are never formed.
+
+Shapes: B images, N captions, L cells, C width of the map, A of the attention.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from caption.batches import Packing
+from caption.models.linear import Linear
+from caption.models.recurrent.gaussian_filter import Window, filter_matrix
+from caption.models.recurrent.transformation import SpatialTransformation, sampling_matrix
+
+if TYPE_CHECKING:
+    from caption.models.recurrent.config import StlConfig
+
+LAYOUT_WIDTH = 8
+"""Of each cell, in the vector that shows the transformation where things are."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """What all steps of an image's captions share."""
+
+    values: Tensor
+    """[B, L, C]."""
+    keys: Tensor
+    """[B, L, A], Q V + b."""
+    moving_keys: Tensor | None
+    """[B, L, A], R V. None if nothing moves."""
+    layout: Tensor | None
+    """[B, steering width]. None without the transformation."""
+
+    def of_images(self, images: Tensor) -> "Scene":
+        return Scene(*(None if it is None else it[images] for it in vars(self).values()))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, eq=False)
+class Glance:
+    context: Tensor
+    """[N, C], ẑ."""
+    steering: Tensor
+    """The GRU's next state."""
+    weights: Tensor
+    """[N, L], the share of each cell of the original map in the context."""
+    choice: Tensor | None
+    """[N], the log-probability of the cell drawn, if one was."""
+    theta: Tensor | None
+    window: Window | None
+
+    def corners(self, grid: tuple[int, int]) -> Tensor:
+        """[N, 8]: what was in view, as in `Maps`."""
+        edges = self.weights.new_tensor([-1, 1], dtype=torch.float32).expand(
+            len(self.weights), 2, 2
+        )
+        x, y = (self.window.edges(grid) if self.window else edges).unbind(1)
+        points = torch.stack([x[:, [0, 1, 1, 0]], y[:, [0, 0, 1, 1]]], dim=2)
+        if self.theta is not None:
+            points = (points[:, :, None] * self.theta[:, None, :, :2]).sum(3)
+            points = points + self.theta[:, None, :, 2]
+        return (points.flatten(1) + 1) / 2
+
+
+class Looking(nn.Module):
+    def __init__(self, config: "StlConfig") -> None:
+        super().__init__()
+        self.grid, channels, width = config.grid, config.feature_width, config.attention_width
+        self.filter, self.transformation, self.moving_key = config.make_filter(), None, None
+        if config.spatial_transform:
+            inputs = config.steering_width + config.width + channels
+            self.transformation = SpatialTransformation(inputs, config.steering_width)
+            self.reduce = Linear(channels, LAYOUT_WIDTH)
+            self.layout = Linear(math.prod(self.grid) * LAYOUT_WIDTH, config.steering_width)
+        if self.filter or self.transformation:
+            self.moving_key = nn.Linear(channels, width, bias=False)
+        self.key, self.from_hidden = Linear(channels, width), Linear(config.width, width)
+        self.from_words = Linear(2 * config.reader_width, width)
+        self.energy = nn.Parameter(torch.randn(width) / width**0.5)
+
+    def scene(self, values: Tensor) -> Scene:
+        moving = self.moving_key(values) if self.moving_key else None
+        layout = self.layout(self.reduce(values).flatten(1)) if self.transformation else None
+        return Scene(values, self.key(values), moving, layout)
+
+    def forward(
+        self,
+        scene: Scene,
+        packing: Packing,
+        query: Tensor,
+        hidden: Tensor,
+        steering: Tensor,
+        context: Tensor,
+        draw: bool,
+    ) -> Glance:
+        """`query` is `from_words` of the caption so far. The next three are the last step's."""
+        theta = phi = None
+        if self.transformation and scene.layout is not None:
+            layout = packing.pack(scene.layout[:, None].expand(-1, packing.slots, -1))
+            inputs = torch.cat([layout.float(), hidden, context.float()], dim=1)
+            theta, phi, steering = self.transformation(inputs, steering)
+        window = self.filter(hidden) if self.filter else None
+        mixing = self._mixing(theta, phi, window, scene.keys.dtype)
+
+        images = torch.arange(packing.images, device=query.device)
+        owners = packing.pack(images[:, None].expand(-1, packing.slots))
+        sums = scene.keys.index_select(0, owners) + (query + self.from_hidden(hidden))[:, None]
+        if mixing is not None and scene.moving_keys is not None:
+            sums = torch.baddbmm(sums, mixing, scene.moving_keys.index_select(0, owners))
+        energies = (sums.tanh() @ self.energy).float()
+        weights, choice = energies.softmax(-1), None
+        if draw:
+            drawn = torch.multinomial(weights, 1)
+            choice = energies.log_softmax(-1).gather(1, drawn)[:, 0]
+            weights = torch.zeros_like(weights).scatter_(1, drawn, 1)
+        if mixing is not None:
+            weights = (weights[:, None] @ mixing)[:, 0]
+        context = packing.pack(packing.pad(weights) @ scene.values)
+        return Glance(context, steering, weights, choice, theta, window)
+
+    def _mixing(
+        self, theta: Tensor | None, phi: Tensor | None, window: Window | None, dtype: torch.dtype
+    ) -> Tensor | None:
+        matrices = []
+        with torch.autocast(self.energy.device.type, enabled=False):  # coordinates need fp32
+            if self.filter and window:
+                matrices.append(filter_matrix(window, self.grid, self.filter.form).to(dtype))
+            if theta is not None and phi is not None:
+                matrices.append(sampling_matrix(theta, phi, self.grid).to(dtype))
+        return matrices[0] @ matrices[1] if len(matrices) == 2 else next(iter(matrices), None)

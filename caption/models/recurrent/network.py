@@ -1,0 +1,207 @@
+"""The captioner: an LSTM whose state steers what it sees of the feature map at the next step.
+
+Shapes: B images, K hypotheses per image, N captions, P steps of all captions, L cells.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from caption.batches import CaptionBatch, Packing, RegionBatch
+from caption.models.dropout import Dropout
+from caption.models.interface import WINDOW, Captioner, Decoder, Maps, Scored
+from caption.models.linear import Linear
+from caption.models.recurrent.grid import FeatureMap, GridEncoder
+from caption.models.recurrent.looking import Glance, Looking, Scene
+from caption.models.recurrent.losses import by_caption, discriminative_loss, score_function_loss
+from caption.models.recurrent.reader import Reader
+from caption.models.recurrent.steps import Steps
+from caption.models.words import lstm_update, word_vectors
+from caption.vocabulary import UNKNOWN
+
+if TYPE_CHECKING:
+    from caption.models.recurrent.config import StlConfig
+
+Encoded = tuple[FeatureMap, Scene]
+
+
+class State(NamedTuple):
+    """Each is [N, its width]."""
+
+    hidden: Tensor
+    cell: Tensor
+    steering: Tensor
+    context: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    state: State
+    glance: Glance
+    code: Tensor
+    """What the LSTM read of the image: the context, or z_t in the variational form."""
+    posterior: Tensor | None
+
+
+class RecurrentCaptioner(Captioner):
+    def __init__(self, config: "StlConfig", widths: Sequence[int], vocabulary_size: int) -> None:
+        super().__init__()
+        self.config, channels, words = config, config.feature_width, 2 * config.reader_width
+        self.encoder = GridEncoder(sum(widths), channels, config.grid, config.patch, config.dropout)
+        word_width = config.word_width or channels
+        self.embedding = nn.Embedding(vocabulary_size, word_width, padding_idx=UNKNOWN)
+        self.reader = Reader(word_width, config.reader_width)
+        self.looking, self.variational = Looking(config), config.make_variational(sum(widths))
+        self.word_gates = Linear(words, 4 * config.width)
+        self.gates = Linear(config.width + channels, 4 * config.width)
+        self.readout = Linear(words + config.width + channels, channels)
+        self.dropout, self.output = Dropout(config.dropout), Linear(channels, vocabulary_size)
+        if config.word_width is None:
+            self.embedding.weight = self.output.weight
+
+    def encode(self, views: Sequence[RegionBatch], maps: Maps | None = None) -> Encoded:
+        feature_map = self.encoder(views)
+        return feature_map, self.looking.scene(feature_map.values)
+
+    def word_vectors(self, words: Tensor) -> Tensor:
+        share = self.config.word_dropout if self.training else 0.0
+        return word_vectors(self.embedding, words, share, tied=self.config.word_width is None)
+
+    def blank(self, captions: int, device: torch.device) -> State:
+        config = self.config
+        widths = config.width, config.width, config.steering_width, config.feature_width
+        return State(*(torch.zeros(captions, width, device=device) for width in widths))
+
+    def step(
+        self,
+        scene: Scene,
+        packing: Packing,
+        query: Tensor,
+        gates: Tensor,
+        state: State,
+        draw: bool = False,
+    ) -> Step:
+        """`query` and `gates` are the words' share of the attention and of the LSTM's input."""
+        glance = self.looking(
+            scene, packing, query, state.hidden, state.steering, state.context, draw
+        )
+        code, posterior = glance.context.float(), None
+        if self.variational:
+            code, posterior = self.variational(code)
+        gates = gates + self.gates(torch.cat([state.hidden, code], dim=1))
+        state = State(*lstm_update(gates, state.cell), glance.steering, glance.context)
+        return Step(state, glance, code, posterior)
+
+    def predict(self, words: Tensor, hidden: Tensor, codes: Tensor) -> Tensor:
+        """E w + L_h h + F ẑ, with the three matrices factored through one output layer."""
+        joined = self.dropout(torch.cat([words, hidden, codes], dim=1))
+        return self.output(self.readout(joined))
+
+    def score(self, encoded: Encoded, captions: CaptionBatch, maps: Maps | None = None) -> Scored:
+        (feature_map, scene), order = encoded, Steps.of(captions)
+        words = self.dropout(self.reader(self.word_vectors(captions.inputs), captions, order))
+        draw = self.training and self.config.attention == "sampled"
+        logits, steps = self._unroll(scene, words, order, draw)
+        losses = {}
+        if draw:
+            with torch.no_grad():
+                baseline = self._unroll(scene, words, order, draw=False)[0]
+                theirs, ours = (
+                    F.cross_entropy(it.float(), captions.targets, reduction="none")
+                    for it in (baseline, logits)
+                )
+            choices = order.join([it.glance.choice for it in steps if it.glance.choice is not None])
+            losses["attention"] = score_function_loss(choices, theirs - ours, captions)
+        # Self-critical training scores its own samples, whose words eq. 11 must not favour.
+        if self.training and (weight := self.config.discriminative_weight):
+            losses["discriminative"] = weight * discriminative_loss(logits, captions)
+        if self.training or torch.is_grad_enabled():
+            losses |= self._regularisers(feature_map, captions, order, steps)
+        if maps is not None:
+            maps |= self._maps(feature_map, captions, order, steps)
+        return Scored(logits, losses)
+
+    def _unroll(
+        self, scene: Scene, words: Tensor, order: Steps, draw: bool
+    ) -> tuple[Tensor, list[Step]]:
+        state, steps = self.blank(order.sizes[0], words.device), []
+        shares = (order.split(layer(words)) for layer in (self.looking.from_words, self.word_gates))
+        for query, gates in zip(*shares, strict=True):
+            if len(query) < len(state.hidden):
+                state = State(*(part[: len(query)] for part in state))
+            steps.append(self.step(scene, order.packing(len(query)), query, gates, state, draw))
+            state = steps[-1].state
+        hidden = order.join([it.state.hidden for it in steps])
+        return self.predict(words, hidden, order.join([it.code for it in steps])), steps
+
+    def _regularisers(
+        self, feature_map: FeatureMap, captions: CaptionBatch, order: Steps, steps: list[Step]
+    ) -> dict[str, Tensor]:
+        """The part of eq. 14 that β weighs, per word."""
+        if not self.variational:
+            return {}
+        hidden = by_caption(order.join([it.state.hidden for it in steps]), captions)
+        previous = F.pad(hidden, (0, 0, 1, -1)).flatten(0, 1)[captions.steps]
+        posteriors = order.join([it.posterior for it in steps if it.posterior is not None])
+        codes = by_caption(order.join([it.code for it in steps]), captions)
+        lengths = by_caption(torch.ones_like(captions.steps), captions).sum(dim=1)
+        last = hidden[torch.arange(len(hidden), device=hidden.device), lengths - 1]
+        summary = torch.cat([last, codes.sum(dim=1) / lengths[:, None]], dim=1)
+        images = order.slots.sort().values // order.most_captions
+        inputs, present = feature_map.inputs[images], feature_map.present[images]
+        weight = self.variational.beta / len(captions.targets)
+        return {
+            "reconstruction": weight * self.variational.reconstruction(summary, inputs, present),
+            "kl": weight * self.variational.kl(posteriors, previous),
+        }
+
+    def _maps(
+        self, feature_map: FeatureMap, captions: CaptionBatch, order: Steps, steps: list[Step]
+    ) -> Maps:
+        def by_image(parts: list[Tensor]) -> Tensor:
+            return captions.packing.pad(order.join(parts).float())
+
+        # The cubic kernel has negative lobes, and part of a window may lie off the map.
+        weights = F.pad(by_image([it.glance.weights for it in steps]).clamp(min=1e-12), (0, 2))
+        weights = weights.take_along_dim(feature_map.places[:, None], dim=2)
+        maps = {("guided", 0): F.normalize(weights, p=1, dim=2, eps=1e-20)[:, None]}
+        if self.looking.moving_key:
+            maps[WINDOW, 0] = by_image([it.glance.corners(self.config.grid) for it in steps])[
+                :, None
+            ]
+        return maps
+
+    def start(self, encoded: Encoded, hypotheses: int, steps: int) -> Decoder:
+        return RecurrentDecoder(self, encoded[1])
+
+
+class RecurrentDecoder(Decoder):
+    def __init__(self, network: RecurrentCaptioner, scene: Scene) -> None:
+        self.network, self.scene = network, scene
+        images, device = len(scene.values), scene.values.device
+        blank = [*network.blank(images, device), *network.reader.blank(images, device)]
+        self.state = [part[:, None] for part in blank]
+        """The parts of a `State`, then the reader's, each as [B, K, ...]."""
+
+    def advance(self, words: Tensor) -> Tensor:
+        network, packing = self.network, Packing(len(words), words.shape[1], None, None)
+        *own, ahead, back = (
+            packing.pack(part.expand(*words.shape, *part.shape[2:])) for part in self.state
+        )
+        read, memory = network.reader.step(network.word_vectors(words.flatten()), [ahead, back])
+        query, gates = network.looking.from_words(read), network.word_gates(read)
+        step = network.step(self.scene, packing, query, gates, State(*own))
+        self.state = [packing.pad(part) for part in (*step.state, *memory)]
+        logits = network.predict(read, step.state.hidden, step.code)
+        return packing.pad(logits.log_softmax(-1, dtype=torch.float32))
+
+    def reorder(self, parents: Tensor) -> None:
+        images = torch.arange(len(parents), device=parents.device)[:, None]
+        self.state = [part[images, parents] for part in self.state]
+
+    def keep(self, images: Tensor) -> None:
+        self.scene, self.state = self.scene.of_images(images), [part[images] for part in self.state]

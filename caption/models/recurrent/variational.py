@@ -1,0 +1,58 @@
+"""The variational form (eq. 12 to 14).
+
+Shapes: N captions, P steps of all captions, L cells, C width of a code, D of the decoder.
+A Gaussian is [..., 2 C]: its mean, and the logarithm of its standard deviation.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from caption.models.linear import Linear
+
+CANVAS_WIDTH = 16
+"""Of each cell, before the last layer of the reconstruction."""
+FIRST_LOG_DEVIATION = -2.0
+"""Of a code. With more noise at the start, the decoder learns to do without the image."""
+
+
+def kl_divergence(posterior: Tensor, prior: Tensor) -> Tensor:
+    """For each row."""
+    (mean, log_deviation), (prior_mean, prior_log) = posterior.chunk(2, -1), prior.chunk(2, -1)
+    log_ratio, gap = log_deviation - prior_log, (mean - prior_mean) / prior_log.exp()
+    return (((2 * log_ratio).exp() + gap.square() - 1) / 2 - log_ratio).sum(-1)
+
+
+class Variational(nn.Module):
+    def __init__(
+        self, width: int, decoder_width: int, cells: int, inputs: int, bernoulli: bool, beta: float
+    ) -> None:
+        super().__init__()
+        self.bernoulli, self.beta = bernoulli, beta
+        self.posterior, self.prior = Linear(width, 2 * width), Linear(decoder_width, 2 * width)
+        nn.init.constant_(self.posterior.bias[width:], FIRST_LOG_DEVIATION)
+        self.canvas = Linear(decoder_width + width, cells * CANVAS_WIDTH)
+        self.paint = Linear(CANVAS_WIDTH, inputs)
+
+    def forward(self, context: Tensor) -> tuple[Tensor, Tensor]:
+        """Eq. 12: a code, and its Gaussian. Outside training the code is the mean."""
+        posterior = self.posterior(context).float()
+        mean, log_deviation = posterior.chunk(2, -1)
+        if not self.training:
+            return mean, posterior
+        return mean + log_deviation.exp() * torch.randn_like(mean), posterior
+
+    def kl(self, posteriors: Tensor, previous: Tensor) -> Tensor:
+        """Summed over steps, each against eq. 13's prior from the state before it [P, D]."""
+        return kl_divergence(posteriors, self.prior(previous).float().tanh()).sum()
+
+    def reconstruction(self, summary: Tensor, inputs: Tensor, present: Tensor) -> Tensor:
+        """-log P(V₀ | w, Z) up to a constant, summed over captions. `summary` [N, D + C] is each
+        one's last state and mean code, and `inputs` [N, L, ...] its image."""
+        canvas = F.gelu(self.canvas(summary)).unflatten(1, (-1, CANVAS_WIDTH))
+        painted = self.paint(canvas).float()
+        if self.bernoulli:
+            errors = F.binary_cross_entropy_with_logits(painted, inputs, reduction="none")
+        else:
+            errors = F.mse_loss(painted, inputs, reduction="none") / 2
+        return (errors.sum(dim=2) * present).sum()
