@@ -77,7 +77,7 @@ class GaussianFilter(nn.Module):
         self.grid, self.form, self.window = grid, form, quiet_head(width, 5)
 
     def forward(self, hidden: Tensor) -> Window:
-        centre, logs = self.window(hidden).float().split([2, 3], dim=1)
+        centre, logs = self.window(hidden).split([2, 3], dim=1)
         variance, stride, intensity = (LOG_RANGE * (logs / LOG_RANGE).tanh()).exp().split(1, dim=1)
         return Window(centre.tanh(), FIRST_VARIANCE * variance, stride, intensity)
 

@@ -9,6 +9,7 @@ Shapes: B images, N captions, L cells, C width of the map, A of the attention.
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import torch
@@ -87,7 +88,9 @@ class Looking(nn.Module):
 
     def scene(self, values: Tensor) -> Scene:
         moving = self.moving_key(values) if self.moving_key else None
-        layout = self.layout(self.reduce(values).flatten(1)) if self.transformation else None
+        layout = (
+            self.layout(self.reduce(values).flatten(1)).float() if self.transformation else None
+        )
         return Scene(values, self.key(values), moving, layout)
 
     def forward(
@@ -101,16 +104,21 @@ class Looking(nn.Module):
         draw: bool,
     ) -> Glance:
         """`query` is `from_words` of the caption so far. The next three are the last step's."""
-        theta = phi = None
-        if self.transformation and scene.layout is not None:
-            layout = packing.pack(scene.layout[:, None].expand(-1, packing.slots, -1))
-            inputs = torch.cat([layout.float(), hidden, context.float()], dim=1)
-            theta, phi, steering = self.transformation(inputs, steering)
-        window = self.filter(hidden) if self.filter else None
-        mixing = self._mixing(theta, phi, window, scene.keys.dtype)
-
         images = torch.arange(packing.images, device=query.device)
         owners = packing.pack(images[:, None].expand(-1, packing.slots))
+        theta, window, matrices = None, None, []
+        with torch.autocast(query.device.type, enabled=False):  # coordinates need fp32
+            if self.transformation and scene.layout is not None:
+                inputs = [scene.layout.index_select(0, owners), hidden, context.float()]
+                theta, phi, steering = self.transformation(torch.cat(inputs, dim=1), steering)
+                matrices.append(sampling_matrix(theta, phi, self.grid))
+            if self.filter:
+                window = self.filter(hidden)
+                matrices.insert(0, filter_matrix(window, self.grid, self.filter.form))
+        mixing = (
+            reduce(torch.bmm, (it.to(scene.keys.dtype) for it in matrices)) if matrices else None
+        )
+
         sums = scene.keys.index_select(0, owners) + (query + self.from_hidden(hidden))[:, None]
         if mixing is not None and scene.moving_keys is not None:
             sums = torch.baddbmm(sums, mixing, scene.moving_keys.index_select(0, owners))
@@ -124,14 +132,3 @@ class Looking(nn.Module):
             weights = (weights[:, None] @ mixing)[:, 0]
         context = packing.pack(packing.pad(weights) @ scene.values)
         return Glance(context, steering, weights, choice, theta, window)
-
-    def _mixing(
-        self, theta: Tensor | None, phi: Tensor | None, window: Window | None, dtype: torch.dtype
-    ) -> Tensor | None:
-        matrices = []
-        with torch.autocast(self.energy.device.type, enabled=False):  # coordinates need fp32
-            if self.filter and window:
-                matrices.append(filter_matrix(window, self.grid, self.filter.form).to(dtype))
-            if theta is not None and phi is not None:
-                matrices.append(sampling_matrix(theta, phi, self.grid).to(dtype))
-        return matrices[0] @ matrices[1] if len(matrices) == 2 else next(iter(matrices), None)

@@ -21,7 +21,9 @@ class Reader(nn.Module):
     def __init__(self, word_width: int, width: int) -> None:
         super().__init__()
         self.ahead = LstmOrder(word_width, width)
-        self.back_input, self.back_hidden = Linear(word_width, 4 * width), Linear(width, 4 * width)
+        self.back_input = Linear(word_width, 4 * width)
+        # It meets any number of rows, so it is a stock layer in fp32, which needs no new kernels.
+        self.back_hidden = nn.Linear(width, 4 * width)
 
     def forward(self, vectors: Tensor, captions: CaptionBatch, steps: Steps) -> Tensor:
         """[P, 2 R], from the vectors [N, T, word width] of the batch's inputs."""
@@ -29,7 +31,7 @@ class Reader(nn.Module):
             it.flatten(0, 1).index_select(0, captions.steps)
             for it in (self.ahead(vectors), vectors)
         )
-        gates = self.back_input(vectors)
+        gates = self.back_input(vectors).float()
         # After `lag` words, only the steps from that position on have more to read.
         starts = [sum(steps.sizes[:lag]) for lag in range(len(steps.sizes))]
         back = self._read_back(
@@ -49,14 +51,13 @@ class Reader(nn.Module):
 
     def _read_back(self, inputs: Iterable[Tensor]) -> Tensor:
         """Each row's last state. An input with fewer rows than the one before is for the last."""
-        done: list[Tensor] = []
-        for gates in inputs:
-            if not done:
-                hidden = cell = gates.new_zeros(
-                    len(gates), gates.shape[1] // 4, dtype=torch.float32
-                )
-            ended = len(hidden) - len(gates)
-            finished, hidden = hidden.split([ended, len(gates)])
-            done.append(finished)
-            hidden, cell = lstm_update(gates + self.back_hidden(hidden), cell[ended:])
+        first, *others = inputs
+        hidden, cell = lstm_update(first + self.back_hidden.bias, first.new_zeros(()))
+        done = []
+        with torch.autocast(first.device.type, enabled=False):
+            for gates in others:
+                ended = len(hidden) - len(gates)
+                finished, hidden = hidden.split([ended, len(gates)])
+                done.append(finished)
+                hidden, cell = lstm_update(gates + self.back_hidden(hidden), cell[ended:])
         return torch.cat([*done, hidden])

@@ -11,18 +11,23 @@ from torch import Tensor
 
 from caption.batches import CaptionBatch, Packing, to_device
 
+SIZES = 8
+"""The most different numbers of rows among a batch's steps. oneDNN generates kernels for each, which
+would take nearly half of the time if any number could come."""
+
 
 @dataclass(frozen=True, eq=False)
 class Steps:
     """All first steps come first, then all second ones. Longer captions precede shorter ones, so
-    the captions that go on at a step are the first of those at the step before."""
+    the captions that go on at a step are the first of those at the step before. Some that have
+    ended go on too, to round their number up. They read the longest one's words, to no effect."""
 
     sizes: list[int]
-    """For each position, how many captions reach it."""
+    """For each position, how many captions take it."""
     order: Tensor
-    """[P], each step's place in the batch's own order."""
+    """[P or more], each step's place in the batch's own order."""
     restore: Tensor
-    """[P], the inverse."""
+    """[P], the inverse, for the real steps."""
     slots: Tensor
     """[N], each caption's place among those of all images, had each as many as the most."""
     images: int
@@ -35,11 +40,15 @@ class Steps:
         ranked = np.argsort(-lengths, kind="stable")
         positions = np.arange(lengths.max())[:, None]
         real = positions < lengths[ranked]
-        order = ((lengths.cumsum() - lengths)[ranked] + positions)[real]
+        unit = -(-len(lengths) // SIZES)
+        taken = np.arange(len(lengths)) < -(-real.sum(axis=1, keepdims=True) // unit) * unit
+        places = (lengths.cumsum() - lengths)[ranked] + positions
+        order = np.where(real, places, places[:, :1])[taken]
+        restore = np.flatnonzero(real[taken])[places[real].argsort()]
         slots = np.flatnonzero(np.arange(most) < np.array(counts)[:, None])[ranked]
-        tensors = [torch.from_numpy(it) for it in (order, order.argsort(), slots)]
-        order_there, restore, slots_there = to_device(tensors, captions.targets.device)
-        return cls(real.sum(axis=1).tolist(), order_there, restore, slots_there, len(counts), most)
+        indices = [torch.from_numpy(it) for it in (order, restore, slots)]
+        there = to_device(indices, captions.targets.device)
+        return cls(taken.sum(axis=1).tolist(), there[0], there[1], there[2], len(counts), most)
 
     def split(self, rows: Tensor) -> tuple[Tensor, ...]:
         """[P, ...] in the batch's order, as each position's rows."""

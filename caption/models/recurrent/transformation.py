@@ -28,9 +28,9 @@ class SpatialTransformation(nn.Module):
 
     def forward(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Eq. 2: θ, the kernel's Φ [N, 2], and the GRU's next state."""
-        state = self.gru(inputs, state).float()
-        change = self.theta(state).float().tanh().unflatten(1, (2, 3))
-        phi = BICUBIC * (1 + self.kernel(state).float().tanh())
+        state = self.gru(inputs, state)
+        change = self.theta(state).tanh().unflatten(1, (2, 3))
+        phi = BICUBIC * (1 + self.kernel(state).tanh())
         return torch.eye(2, 3, device=state.device) + change, phi, state
 
 

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 from caption.batches import CaptionBatch, Packing
 from caption.models.interface import WINDOW
+from caption.models.recurrent import steps
 from caption.models.recurrent.gaussian_filter import Window, filter_matrix
 from caption.models.recurrent.losses import discriminative_loss
 from caption.models.recurrent.steps import Steps
@@ -230,3 +231,16 @@ def test_the_window_is_where_the_context_comes_from():
     expected = torch.tensor([left, top, right, top, right, bottom, left, bottom])
     assert_close(maps[WINDOW, 0], expected.expand(1, 1, 2, 8))
     assert maps["guided", 0][..., 2].min() > 0.8  # the cell at the top right
+
+
+@pytest.mark.parametrize("kind", ["ric-daf", "ric-vae"])
+def test_captions_that_only_round_a_step_up_change_nothing(kind, monkeypatch):
+    case, captions, found = Case(kind), CaptionBatch.of(CAPTIONS), {}
+    network, images = case.network.requires_grad_(True), [case.image() for _ in CAPTIONS]
+    for sizes, expected in {8: [5, 4, 3, 1, 1], 2: [5, 5, 3, 3, 3]}.items():
+        monkeypatch.setattr(steps, "SIZES", sizes)
+        assert Steps.of(captions).sizes == expected
+        scored = network.score(case.encode(images), captions)
+        loss = sum(scored.losses.values(), F.cross_entropy(scored.logits, captions.targets))
+        found[sizes] = scored.logits, torch.autograd.grad(loss, list(network.parameters()))
+    assert_close(found[8], found[2])
