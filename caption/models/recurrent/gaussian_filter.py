@@ -10,7 +10,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from caption.models.recurrent.transformation import quiet_head
+from caption.models.recurrent.transformation import SlowLinear
 
 Form = Literal["product", "convolution"]
 
@@ -74,7 +74,7 @@ def filter_matrix(window: Window, grid: tuple[int, int], form: Form) -> Tensor:
 class GaussianFilter(nn.Module):
     def __init__(self, width: int, grid: tuple[int, int], form: Form) -> None:
         super().__init__()
-        self.grid, self.form, self.window = grid, form, quiet_head(width, 5)
+        self.grid, self.form, self.window = grid, form, SlowLinear(width, 5)
 
     def forward(self, hidden: Tensor) -> Window:
         centre, logs = self.window(hidden).split([2, 3], dim=1)

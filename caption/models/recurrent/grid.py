@@ -29,7 +29,8 @@ class FeatureMap:
 
 
 class GridEncoder(nn.Module):
-    """A backbone's cells are projected. Pixels first pass through a small CNN."""
+    """A backbone's cells are projected. Pixels are joined by a small CNN's map of them, whose norms
+    lose the plain colours."""
 
     def __init__(
         self, inputs: int, width: int, grid: tuple[int, int], patch: int | None, dropout: float
@@ -38,8 +39,9 @@ class GridEncoder(nn.Module):
         self.grid, self.patch, self.dropout = grid, patch, Dropout(dropout)
         self.convolutions = None
         if patch:
-            self.convolutions, inputs = _convolutions(patch)
-        self.projection = Linear(inputs, width, relu=True)
+            self.convolutions, channels = _convolutions(patch)
+            inputs += channels
+        self.projection, self.norm = Linear(inputs, width), nn.LayerNorm(width)
 
     def forward(self, views: Sequence[RegionBatch]) -> FeatureMap:
         parts = [view.features.float() for view in views]
@@ -55,9 +57,10 @@ class GridEncoder(nn.Module):
             projected = self.projection(laid[:, : cells + 1]) * present[:, : cells + 1, None]
             values = projected[:, :cells] + projected[:, cells:]
         else:
-            maps = self.convolutions(self._picture(inputs) * 4 - 2)
-            values = self.projection(F.adaptive_avg_pool2d(maps, self.grid).flatten(2).mT)
-        return FeatureMap(self.dropout(values), inputs, present[:, :cells], places)
+            centred = inputs * 4 - 2
+            maps = F.adaptive_avg_pool2d(self.convolutions(self._picture(centred)), self.grid)
+            values = self.projection(torch.cat([maps.flatten(2).mT, centred], dim=2))
+        return FeatureMap(self.dropout(self.norm(values)), inputs, present[:, :cells], places)
 
     def _places(self, view: RegionBatch) -> Tensor:
         """A region's box says where it belongs, so their order and number do not matter."""

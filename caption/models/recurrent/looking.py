@@ -13,6 +13,7 @@ from functools import reduce
 from typing import TYPE_CHECKING
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from caption.batches import Packing
@@ -87,11 +88,13 @@ class Looking(nn.Module):
         self.energy = nn.Parameter(torch.randn(width) / width**0.5)
 
     def scene(self, values: Tensor) -> Scene:
-        moving = self.moving_key(values) if self.moving_key else None
-        layout = (
-            self.layout(self.reduce(values).flatten(1)).float() if self.transformation else None
-        )
-        return Scene(values, self.key(values), moving, layout)
+        # What all cells share says nothing of where to look, and would saturate eq. 8's tanh.
+        relative, layout = values - values.mean(dim=1, keepdim=True), None
+        if self.transformation:
+            layout = self.layout(self.reduce(relative).flatten(1)).float()
+            layout = F.layer_norm(layout, layout.shape[1:])
+        moving = self.moving_key(relative) if self.moving_key else None
+        return Scene(values, self.key(relative), moving, layout)
 
     def forward(
         self,

@@ -165,7 +165,7 @@ class RecurrentCaptioner(Captioner):
         def by_image(parts: list[Tensor]) -> Tensor:
             return captions.packing.pad(order.join(parts).float())
 
-        # The cubic kernel has negative lobes, and part of a window may lie off the map.
+        # The cubic kernel has negative lobes.
         weights = F.pad(by_image([it.glance.weights for it in steps]).clamp(min=1e-12), (0, 2))
         weights = weights.take_along_dim(feature_map.places[:, None], dim=2)
         maps = {("guided", 0): F.normalize(weights, p=1, dim=2, eps=1e-20)[:, None]}

@@ -10,25 +10,27 @@ from torch import Tensor, nn
 
 BICUBIC = -0.75
 """The Φ of the usual bicubic interpolation, where learning starts."""
+PACE = 0.1
+"""Scales the layers that steer, so that they start near zero and learn at this share of
+the rate. At the full rate they saturate in the first epoch, and the window stops moving."""
 
 
-def quiet_head(inputs: int, outputs: int) -> nn.Linear:
-    """A layer that starts near zero. It is a stock one, so that geometry is never in int8."""
-    layer = nn.Linear(inputs, outputs)
-    nn.init.normal_(layer.weight, std=0.1 / inputs**0.5)
-    nn.init.zeros_(layer.bias)
-    return layer
+class SlowLinear(nn.Linear):
+    """No `Linear` of ours, so that geometry is never frozen into int8."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return PACE * super().forward(input)
 
 
 class SpatialTransformation(nn.Module):
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
         self.gru = nn.GRUCell(inputs, width)
-        self.theta, self.kernel = quiet_head(width, 6), quiet_head(width, 2)
+        self.theta, self.kernel = SlowLinear(width, 6), SlowLinear(width, 2)
 
     def forward(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Eq. 2: θ, the kernel's Φ [N, 2], and the GRU's next state."""
-        state = self.gru(inputs, state)
+        state = self.gru(PACE * inputs, state)
         change = self.theta(state).tanh().unflatten(1, (2, 3))
         phi = BICUBIC * (1 + self.kernel(state).tanh())
         return torch.eye(2, 3, device=state.device) + change, phi, state
@@ -41,12 +43,17 @@ def cubic_kernel(offsets: Tensor, phi: Tensor) -> Tensor:
 
 
 def sampling_matrix(theta: Tensor, phi: Tensor, grid: tuple[int, int]) -> Tensor:
-    """Eq. 3, as [N, L, L]: its product with a map [L, channels] is the transformed map."""
+    """Eq. 3, as [N, L, L]: its product with a map [L, channels] is the transformed map.
+
+    A point off the map reads its edge, and each row sums to one. With zeros out there, training
+    uses the layer to turn the image down, and leaves it there.
+    """
     points = F.affine_grid(theta, [len(theta), 1, *grid], align_corners=False).flatten(1, 2)
     weights = []
     for axis, side in enumerate(reversed(grid)):
-        places = ((points[:, None, :, axis] + 1) * side - 1) / 2
+        places = (((points[:, None, :, axis] + 1) * side - 1) / 2).clamp(0, side - 1)
         offsets = places - torch.arange(side, device=theta.device)[:, None]
-        weights.append(cubic_kernel(offsets, phi[:, axis, None, None]))
+        taps = cubic_kernel(offsets, phi[:, axis, None, None])
+        weights.append(taps / taps.sum(dim=1, keepdim=True))
     across, down = weights  # [N, W, L] and [N, H, L]: a long last axis is several times faster
     return (down[:, :, None] * across[:, None]).flatten(1, 2).mT

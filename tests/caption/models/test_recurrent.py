@@ -17,7 +17,7 @@ from caption.models.recurrent import steps
 from caption.models.recurrent.gaussian_filter import Window, filter_matrix
 from caption.models.recurrent.losses import discriminative_loss
 from caption.models.recurrent.steps import Steps
-from caption.models.recurrent.transformation import BICUBIC, sampling_matrix
+from caption.models.recurrent.transformation import BICUBIC, PACE, sampling_matrix
 from caption.models.recurrent.variational import kl_divergence
 from tests.caption.models.captioners import GRID, Case, cell_boxes
 
@@ -50,20 +50,25 @@ def test_the_identity_returns_its_input_whatever_the_kernel(image, phi):
 
 def test_a_translation_is_a_map_shifted_by_hand(image):
     theta = torch.tensor([[[1, 0, 2 * 2 / COLUMNS], [0, 1, -2 / ROWS]]])  # two right, one up
-    expected = torch.zeros_like(image)
-    expected[:, 1:, :-2] = image[:, :-1, 2:]
+    expected = image[:, [0, 0, 1, 2]][:, :, [2, 3, 4, 5, 5, 5]]
     assert_close(
         through(sampling_matrix(theta, torch.tensor([[-0.3, -1.0]]), SIZE), image), expected
     )
 
 
-def test_any_transformation_with_the_first_kernel_is_torchs_bicubic_one(image):
-    for theta in IDENTITY + 0.4 * torch.randn(5, 1, 2, 3):
+def test_away_from_the_edges_the_first_kernel_is_torchs_bicubic_one(image):
+    for theta in 0.3 * torch.rand(5, 1, 2, 3) - 0.15:
         points = F.affine_grid(theta, [1, 3, *SIZE], align_corners=False)
         expected = F.grid_sample(image[None], points, "bicubic", align_corners=False)[0]
-        assert_close(
-            through(sampling_matrix(theta, torch.full((1, 2), BICUBIC), SIZE), image), expected
-        )
+        inside = points[0].abs().amax(dim=2) < 0.25
+        found = through(sampling_matrix(theta, torch.full((1, 2), BICUBIC), SIZE), image)
+        assert inside.sum() > 12
+        assert_close(found[:, inside], expected[:, inside])
+
+
+def test_no_transformation_changes_a_uniform_map(image):
+    matrix = sampling_matrix(torch.randn(50, 2, 3), -1.5 * torch.rand(50, 2), SIZE)
+    assert_close(matrix.sum(dim=2), torch.ones(50, ROWS * COLUMNS))
 
 
 @pytest.mark.parametrize("form", ["product", "convolution"])
@@ -159,11 +164,14 @@ def test_a_glance_is_equation_8_on_the_map_that_it_never_forms():
     scene = looking.scene(values)
     glance = looking(scene, Packing(1, 1, None, None), query, hidden, steering, context, False)
     theta, phi, _ = looking.transformation(torch.cat([scene.layout, hidden, context], 1), steering)
-    transformed = sampling_matrix(theta, phi, GRID)[0] @ values[0]
-    filtered = filter_matrix(looking.filter(hidden), GRID, "product")[0] @ transformed
-    sums = (
-        looking.moving_key(filtered) + looking.key(values[0]) + query + looking.from_hidden(hidden)
+    relative, bank = (
+        values[0] - values[0].mean(0),
+        filter_matrix(looking.filter(hidden), GRID, "product"),
     )
+    filtered, seen = (
+        bank[0] @ (sampling_matrix(theta, phi, GRID)[0] @ it) for it in (values[0], relative)
+    )
+    sums = looking.moving_key(seen) + looking.key(relative) + query + looking.from_hidden(hidden)
     assert_close(glance.context[0], (sums.tanh() @ looking.energy).softmax(0) @ filtered)
 
 
@@ -221,8 +229,11 @@ def test_the_window_is_where_the_context_comes_from():
     looking = case.network.looking
     for head in (looking.transformation.theta, looking.filter.window):
         head.weight.zero_()
-    looking.transformation.theta.bias.copy_(torch.tensor([-0.75, 0, 2 / 3, 0, -0.5, -0.5]).atanh())
-    looking.filter.window.bias[3] = 2 * math.atanh(math.log(0.5) / 2)  # half the stride
+        head.bias.zero_()
+    looking.transformation.theta.bias.copy_(
+        torch.tensor([-0.75, 0, 2 / 3, 0, -0.5, -0.5]).atanh() / PACE
+    )
+    looking.filter.window.bias[3] = 2 * math.atanh(math.log(0.5) / 2) / PACE  # half the stride
     image = [
         (np.random.default_rng(0).random((6, n)).astype("f2"), cell_boxes(*GRID)) for n in (5, 7)
     ]
