@@ -1,4 +1,4 @@
-"""Rebuild the Flickr8k table: extract each view, train each row, choose on dev, score, compare.
+"""Rebuild the Flickr8k tables: extract each view, train each row, choose on dev, score, compare.
 
 Run it again to go on after a stop. It prints Markdown.
 """
@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from benchmarks.quality.experiment import Experiment
+from benchmarks.quality.studies import STUDIES
 from benchmarks.quality.table import table
 from pipelines.commands import options
 from pipelines.commands.base import Command
@@ -20,8 +21,9 @@ from pipelines.commands.base import Command
 @click.option(
     "--precision", type=click.Choice(["fp32", "bf16"]), help="Of extraction and training."
 )
-def main(data: Path, work: Path, split: str, precision: str | None) -> None:
-    click.echo(table(Experiment(data, work, precision), split))
+@click.option("--only", type=click.Choice(list(STUDIES)), help="One set of tables. Default: both.")
+def main(data: Path, work: Path, split: str, precision: str | None, only: str | None) -> None:
+    click.echo(table(Experiment(data, work, precision), split, only))
 
 
 if __name__ == "__main__":
