@@ -19,8 +19,8 @@ from benchmarks import standard
 from benchmarks.harness import Report, batched, benchmark, best_of, in_turn
 from benchmarks.plain import Plain
 from caption.captioning import CaptionWriter, Choice, Features
-from caption.models import onednn
 from caption.vocabulary import BOUNDARY
+from extract.tuning import processor
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.int8}
 PREDICTIONS = 1 + (standard.STEPS - 1) * standard.BEAM
@@ -70,7 +70,7 @@ def measure(quick: bool) -> Report:
     records, model = standard.records(max(*our_sizes, *sizes)), standard.model()
     images = [[{standard.VIEW.name: record}] for record in records]
     features = torch.from_numpy(np.stack([record.regions.features for record in records]))
-    offered = {"fp32": True, "bf16": onednn.has_bf16(), "int8": onednn.offers(torch.int8)}
+    offered = {"fp32": True, "bf16": processor.has_bf16(), "int8": processor.has_int8()}
     writers = {
         name: CaptionWriter([model], torch.device("cpu"), dtype)
         for name, dtype in DTYPES.items()

@@ -84,7 +84,7 @@ def toy_data(folder, count=48, mode="umv", widths=None, subjects=SUBJECTS):
 
 
 def grid_data(folder, count=48):
-    """Photos of a coloured square by day or by night, their captions, and a store of their pixels."""
+    """Photos of a coloured square by day or by night, their captions, and a store of pixels."""
     generator, rows = np.random.default_rng(0), []
     (folder / "images").mkdir()
     for number in range(count):

@@ -21,8 +21,8 @@ the primary's regions), `view:I` (from those to view I's), `words` (among words)
 (from words to regions)."""
 
 WINDOW = "window"
-"""The one kind of `Maps` that is no attention: [B, 1, steps, 8], x and y of the four corners of what
-was in view at each step, as fractions of the image."""
+"""The one kind of `Maps` that is no attention: [B, 1, steps, 8], x and y of the four corners of
+what was in view at each step, as fractions of the image."""
 
 
 @dataclass(frozen=True, eq=False)

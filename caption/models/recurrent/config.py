@@ -71,8 +71,9 @@ class StlConfig(Architecture):
         patches = [view.recipe.get("architecture", {}).get("patch") for view in inputs.views]
         if len(grids) > 1 and (len(set(grids.values())) > 1 or any(patches)):
             raise InputError(
-                "The Recurrent Image Captioner reads one grid view, or several backbones with equal "
-                f"grids, not {','.join(grids)}. Choose with --set views=NAME: {' or '.join(usable)}."
+                "The Recurrent Image Captioner reads one grid view, or several backbones with "
+                f"equal grids, not {','.join(grids)}. Choose with --set views=NAME: "
+                f"{' or '.join(usable)}."
             )
         rows, columns = grids[usable[0]] or self.grid
         return replace(self, grid_rows=rows, grid_columns=columns, patch=patches[0])

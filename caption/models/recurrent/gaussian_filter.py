@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from caption.models.recurrent.transformation import SlowLinear
@@ -18,6 +19,8 @@ FIRST_VARIANCE = 0.2
 """In cells², where learning starts: sharp, but with a gradient towards the neighbours."""
 LOG_RANGE = 2.0
 """Variance, stride and intensity stay within a factor of e² of their start."""
+NEGLIGIBLE = 1e-8
+"""Smaller weights become zero. Their products would be denormal, which is slow on many CPUs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,7 @@ class Window:
 def gaussians(means: Tensor, variance: Tensor, side: int) -> Tensor:
     """Eq. 6. As a softmax, a row sums to one however far off the map its mean is."""
     offsets = _cells(side, means) - means[..., None]
-    return (offsets.square() / (-2 * variance[..., None])).softmax(-1)
+    return F.threshold((offsets.square() / (-2 * variance[..., None])).softmax(-1), NEGLIGIBLE, 0)
 
 
 def pooling(means: Tensor, stride: Tensor, side: int) -> Tensor:

@@ -12,8 +12,8 @@ from torch import Tensor
 from caption.batches import CaptionBatch, Packing, to_device
 
 SIZES = 8
-"""The most different numbers of rows among a batch's steps. oneDNN generates kernels for each, which
-would take nearly half of the time if any number could come."""
+"""The most different numbers of rows among a batch's steps. oneDNN generates kernels for each,
+which would take nearly half of the time if any number could come."""
 
 
 @dataclass(frozen=True, eq=False)
