@@ -1,7 +1,7 @@
 """Letting the C library keep freed memory for the next tensor.
 
 By default glibc gives it back to the system between one layer and the next, and then every page of
-it costs a fault again: a third of the captioner's time in int8.
+it costs a fault again.
 """
 
 import ctypes
