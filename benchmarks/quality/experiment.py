@@ -1,6 +1,7 @@
 """The table's views and models, and the steps that make them. Each step resumes."""
 
 import json
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +15,7 @@ from caption.saved_model import WEIGHTS_NAME, SavedModel, write_tensors
 from caption.training.run_folder import METRICS_NAME
 from caption.training.settings import Settings
 from extract.images.listing import list_images
-from pipelines import FeatureStore, caption_images, evaluate, extract_features, train
+from pipelines import FeatureStore, caption_images, evaluate, extract_features, model_names, train
 
 DINO, SIGLIP, DETR = "dinov2-s", "hf:google/siglip-base-patch16-224", "detr-r50"
 PIXELS = "pixels"
@@ -118,6 +119,10 @@ class Experiment:
         weights = {name: tensor.half() for name, tensor in model.network.state_dict().items()}
         write_tensors(folder / WEIGHTS_NAME, weights)
         return folder
+
+    def bundled(self) -> Path:
+        """The package's own `starter`, under a name that keeps its results from a rebuilt one's."""
+        return shutil.copytree(model_names.STARTER, self.work / "runs/bundled", dirs_exist_ok=True)
 
     def captions(self, models: Sequence[Path], split: str, features: Path | None = None) -> Path:
         """The results file of one model, or of an ensemble."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.quality.experiment import DINO, PIXELS, RECURRENT, ROWS, Experiment
+from benchmarks.quality.experiment import PIXELS, RECURRENT, ROWS, Experiment
 
 ENSEMBLE_SIZES = (2, 3, 4)
 
@@ -36,10 +36,10 @@ def views(experiment: Experiment) -> Study:
 
 def recurrent(experiment: Experiment) -> Study:
     systems = {row: [experiment.recurrent(row)] for row in RECURRENT}
-    systems["transformer"] = [experiment.cross_entropy(DINO)]
-    systems["ensemble"] = systems["ric-daf"] + systems["transformer"]
+    systems["starter"] = [experiment.bundled()]
+    systems["ensemble"] = systems["ric-daf"] + systems["starter"]
     pairs = [(row, "ric-plain") for row in ("ric-stl", "ric-daf", "ric-vae-grid")]
-    pairs += [("ric-daf", "transformer"), ("ensemble", "transformer")]
+    pairs += [("ensemble", "starter")]
     return Study(systems, pairs, [("ric-vae", PIXELS)])
 
 

@@ -80,10 +80,16 @@ def test_resuming_both_phases_equals_an_unbroken_run(truth, tmp_path, name, prec
 
 
 def test_accumulation_changes_nothing(truth, tmp_path):
+    # Not on pixels: rounding flips a few of their CNN's ReLUs, which Adam magnifies.
+    weights = "--weights", f"r18={random_resnet(tmp_path / 'r18.safetensors', 0)}"
+    view = "--backbones", "r18", "--image-size", "r18=96x64", *weights
+    run("extract-features", "--out", store := tmp_path / "features", *view)
     for passes in (1, 3):
-        flags = sets(architecture="ric-daf", accumulation=passes, learning_rate=1e-3)
-        run("caption-train", *BOTH_PHASES, *flags, "--out", tmp_path / str(passes))
-    assert_same_run(tmp_path / "1", tmp_path / "3", 10 * ROUNDING)
+        flags = sets(architecture="ric-daf", accumulation=passes, epochs=14)
+        flags += ["--features", store, "--out", tmp_path / str(passes)]
+        run("caption-train", *BOTH_PHASES, *flags)
+    assert lines(tmp_path / "1" / "metrics.jsonl")[-1]["reward"] > 0
+    assert_same_run(tmp_path / "1", tmp_path / "3", ROUNDING)
 
 
 def test_fine_tuning_adds_words_and_keeps_the_architecture(truth, tmp_path):

@@ -22,11 +22,11 @@ class StlConfig(Architecture):
     presets: ClassVar = ("ric-tiny", "ric-stl", "ric-stl")
     adjustable: ClassVar = ("dropout", "word_dropout", "attention", "discriminative_weight", "beta")
 
-    width: int = 512
+    width: int = 256
     """Of the decoder's LSTM."""
     feature_width: int = 256
     """Of the feature map, and of the sum that the output layer reads."""
-    reader_width: int = 128
+    reader_width: int = 64
     """Of each direction of the LSTM over the caption."""
     attention_width: int = 64
     steering_width: int = 64
@@ -38,7 +38,7 @@ class StlConfig(Architecture):
     """In training. Decoding is always soft."""
     discriminative_weight: float = 1.0
     """λ, the weight of eq. 11."""
-    dropout: float = 0.3
+    dropout: float = 0.2
     word_dropout: float = 0.0
     grid_rows: int = 8
     """This and the next two are taken from the view."""
