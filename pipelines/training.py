@@ -7,10 +7,11 @@ from typing import Any
 from caption.data import default_captions
 from caption.glove import read_glove
 from extract.download import download
+from extract.store.errors import InputError
 from extract.store.paths import PathName, as_paths
 from extract.store.store import FeatureStore
 from extract.weights import cache_folder
-from pipelines.device import choose_own_device, choose_precision, local_rank
+from pipelines.device import asked_precision, choose_own_device, choose_precision, local_rank
 from pipelines.model_names import find_models
 
 GLOVE_URL = "https://huggingface.co/stanfordnlp/glove/resolve/main/glove.6B.zip"
@@ -69,6 +70,11 @@ def train(
                 caption_column,
                 overwrite,
             )
+            if asked_precision(precision) == "int8":
+                raise InputError(
+                    "A model cannot be trained in int8. Leave --precision out, or use fp32 or "
+                    "bf16; the trained model can then caption in int8."
+                )
             chosen = choose_own_device(device)
             dtype = choose_precision(precision, chosen)
         return job.train(request, chosen, dtype, fetch_glove, team)

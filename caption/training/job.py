@@ -73,11 +73,6 @@ def train(
     team: Team,
 ) -> dict[str, Any]:
     """Train or resume, and give the best epoch's metrics. `fetch_glove` stands in for `--glove`."""
-    if dtype == torch.int8:
-        raise InputError(
-            "A model cannot be trained in int8. Leave --precision out, or use fp32 or bf16; the "
-            "trained model can then caption in int8."
-        )
     folder = RunFolder(request.out)
     stored = None if request.overwrite else team.lead(folder.stored_config)
     with team.together():

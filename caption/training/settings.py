@@ -38,13 +38,17 @@ class Settings:
     def of(cls, values: Mapping[str, Any]) -> "Settings":
         values = dict(values)
         kinds: dict[str, Any] = {part.name: part.type for part in fields_of(cls)}
-        kinds["model"] = _architecture(values.pop("architecture", DEFAULT_ARCHITECTURE))
+        architecture = values.pop("architecture", DEFAULT_ARCHITECTURE)
+        kinds["model"] = _architecture(architecture)
         owners = {field.name: part for part, kind in kinds.items() for field in fields_of(kind)}
         for name in values.keys() - owners.keys():
+            if others := [other for other in ARCHITECTURES if name in _names(other)]:
+                raise InputError(
+                    f"{architecture} has no setting {name!r}, which is for "
+                    f"architecture={' or '.join(others)}."
+                )
             close = difflib.get_close_matches(name.rpartition(".")[2], owners, 1)
             hint = f" Did you mean {close[0]}?" if close else ""
-            if others := [other for other in ARCHITECTURES if name in _names(other)]:
-                hint = f" It is for architecture={' or '.join(others)}."
             raise InputError(
                 f"There is no setting {name!r}.{hint} The settings are {', '.join(sorted(owners))}."
             )

@@ -3,7 +3,6 @@
 import pickle
 from contextlib import chdir
 from functools import partial
-from pathlib import Path
 
 import pytest
 import torch
@@ -15,9 +14,8 @@ from caption.inputs import read_records
 from caption.models import linear
 from caption.models.transformer import MultimodalTransformer
 from caption.saved_model import SavedModel
-from caption.training import gradients, job
-from caption.training.team import Team
-from extract.store.errors import InputError, JobError
+from caption.training import gradients
+from extract.store.errors import JobError
 from extract.store.store import FeatureStore
 from tests.pipelines.training_runs import (
     BOTH_PHASES,
@@ -103,11 +101,12 @@ def test_resuming_on_the_fast_kernels_equals_an_unbroken_run(tmp_path, monkeypat
     assert_same_run("run", "unbroken")
 
 
-def test_training_refuses_int8_before_it_writes(tmp_path):
-    request = job.TrainingRequest(tmp_path, [tmp_path], tmp_path / "run")
-    with pytest.raises(InputError, match="cannot be trained in int8"):
-        job.train(request, CPU, torch.int8, Path, Team())
-    assert not request.out.exists()
+def test_training_refuses_int8_before_it_writes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    toy_data(tmp_path)
+    refused = run("caption-train", "--precision", "int8", status=2)
+    assert "cannot be trained in int8" in refused.stderr
+    assert not (tmp_path / "run").exists()
 
 
 def test_captioning_goes_on_in_smaller_batches(toy, monkeypatch):

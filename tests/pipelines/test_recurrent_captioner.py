@@ -103,6 +103,12 @@ def test_fine_tuning_adds_words_and_keeps_the_architecture(truth, tmp_path):
     assert "ruby" in captions("images/000.png", "--model", tmp_path / "tuned")[0]["caption"]
 
 
+def test_another_architectures_setting_is_refused(truth, tmp_path):
+    flags = *sets(architecture="ric-stl", beta=0.1), "--out", tmp_path / "run"
+    refused = run("caption-train", *flags, status=2).stderr
+    assert "ric-stl has no setting 'beta', which is for architecture=ric-vae" in refused
+
+
 def test_a_store_without_a_grid_is_refused_before_anything_is_written(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     toy_data(tmp_path)
@@ -120,7 +126,8 @@ def test_of_several_grids_it_asks_for_one(trained, tmp_path, monkeypatch, mode):
     flags = "--captions", trained[0] / "captions.jsonl", *sets(architecture="ric-vae", epochs=1)
     assert "--set views=NAME: r18 or pixels" in run("caption-train", *flags, status=2).stderr
     for view, grid in {"r18": (2, 3), "pixels": (2, 3) if mode == "amv" else (8, 8)}.items():
-        run("caption-train", *flags, *sets(views=view), "--out", view)
+        log = run("caption-train", *flags, *sets(views=view, grid_rows=5), "--out", view).stderr
+        assert f"grid_rows follows the view, so it is {grid[0]} and not 5" in log
         config = json.loads(Path(view, "config.json").read_text())
         assert (config["grid_rows"], config["grid_columns"]) == grid
         direct = captions(trained[0] / "images" / "000.png", "--model", view)[0]

@@ -1,5 +1,6 @@
 """The settings of the three variants, each of which adds to the one before."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Literal
@@ -13,6 +14,8 @@ from extract.store.errors import InputError
 
 if TYPE_CHECKING:
     from caption.inputs import ModelInputs
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,11 @@ class StlConfig(Architecture):
                 f"{' or '.join(usable)}."
             )
         rows, columns = grids[usable[0]] or self.grid
-        return replace(self, grid_rows=rows, grid_columns=columns, patch=patches[0])
+        found = {"grid_rows": rows, "grid_columns": columns, "patch": patches[0]}
+        for name, value in found.items():
+            if (chosen := getattr(self, name)) not in (value, getattr(StlConfig, name)):
+                log.warning("%s follows the view, so it is %s and not %s.", name, value, chosen)
+        return replace(self, **found)
 
     def build(self, widths: Sequence[int], vocabulary_size: int) -> RecurrentCaptioner:
         return RecurrentCaptioner(self, widths, vocabulary_size)
