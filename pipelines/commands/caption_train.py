@@ -12,7 +12,7 @@ from pipelines.commands import options
 from pipelines.commands.base import Command
 from pipelines.device import local_rank
 
-KERNEL_CACHES = {"LRU_CACHE_CAPACITY": "256", "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "256"}
+KERNEL_CACHES = {"LRU_CACHE_CAPACITY": "128", "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "128"}
 """Nearly every batch has a new shape, and by default oneDNN keeps kernels for 1,024, in 500 MB. The
 sizes hold for a whole process, and detectors need more, so only this command sets them."""
 
