@@ -217,8 +217,9 @@ def test_the_moving_window_is_drawn_for_each_word(tmp_path, monkeypatch):
     found, writer = probed(tmp_path, WINDOW_PROBE), load_writer("run", "cpu", None)
     records = read_records(FeatureStore("features"), "000.png", ["pixels"])
     explained = explain(writer, records, writer.decoding(Choice()))
-    assert np.ptp(explained.windows, axis=0).max() > 0.02
-    np.testing.assert_allclose(found["frames"], explained.windows, atol=0.005)
-    np.testing.assert_allclose(found["pointed"], explained.windows[:-1], atol=0.005)
+    tolerance = 0.001
+    assert np.ptp(explained.windows, axis=0).max() > 4 * tolerance  # or any step's would match
+    np.testing.assert_allclose(found["frames"], explained.windows, atol=tolerance)
+    np.testing.assert_allclose(found["pointed"], explained.windows[:-1], atol=tolerance)
     assert found["words"] == [*explained.words, "[end]"]
     assert (found["left"], found["broken"]) == ([], 0)
