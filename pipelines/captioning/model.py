@@ -21,7 +21,7 @@ from pipelines.model_names import STARTER, find_models
 
 log = logging.getLogger(__name__)
 
-BATCH_SIZE = 128
+BATCH_SIZE = 256
 PHOTOS_AT_ONCE = 32
 """Pixels take far more memory than features do."""
 

@@ -18,7 +18,6 @@ from pipelines.captioning.journal import Line
 from pipelines.captioning.model import BATCH_SIZE
 from pipelines.captioning.sources import Item, PhotoSource, StoreSource
 
-GPU_BATCH_SIZE = 256
 LONGEST_WAIT_SECONDS = 3.0
 """Slow views make for smaller batches, so that finished work never waits long to be written."""
 FIRST_WAIT_SECONDS = 0.5
@@ -68,8 +67,8 @@ class CaptionWork:
         read: Callable[[Iterable[Any]], Generator[Item, None, None]],
         wanted: Iterable[Any],
     ) -> Generator[Outcome, None, None]:
-        size = BATCH_SIZE if writer.device.type == "cpu" else GPU_BATCH_SIZE
-        size = max(1, min(size, size * 4 // self.config.beam))  # wide beams take more memory
+        # Wide beams take more memory.
+        size = max(1, min(BATCH_SIZE, BATCH_SIZE * 4 // self.config.beam))
         with closing(read(wanted)) as items:
             for batch in _batches(items, size):
                 if isinstance(batch, Skipped):
