@@ -16,7 +16,7 @@ from torch import Tensor
 
 from benchmarks import decoding_peers as peers
 from benchmarks import standard
-from benchmarks.harness import Report, batched, benchmark, best_of, in_turn
+from benchmarks.harness import Report, batched, benchmark, best_of, in_turn, rate_of
 from benchmarks.plain import Plain
 from caption.captioning import CaptionWriter, Choice, Features
 from caption.vocabulary import BOUNDARY
@@ -24,7 +24,7 @@ from extract.tuning import processor
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.int8}
 PREDICTIONS = 1 + (standard.STEPS - 1) * standard.BEAM
-QUICK, FULL = ((128, 64), (64, 32), 3), ((128, 64, 32), (128, 64, 32, 16), 5)
+QUICK, FULL = ((128,), (64, 32), 3), ((256, 128), (128, 64, 32, 16), 11)
 """Our batch sizes and the peers', of which the first warms up, and the rounds."""
 CHECKED_IMAGES = 4
 TOLERANCES = {"fp32": 1e-4, "bf16": 0.02, "int8": 0.02}
@@ -98,8 +98,9 @@ def measure(quick: bool) -> Report:
             variants = []
             for workers in sorted({1, torch.get_num_threads()}):
                 run = peers.with_ctranslate2(converted, name, workers)
+                run(max(sizes))  # each translator has its own memory to fault in
                 variants += batched(run, sizes, name, gflop, f", {workers} worker(s)")
-            contenders[f"ctranslate2_{name}"] = best_of(*variants)
+            contenders[f"ctranslate2_{name}"] = max(variants, key=rate_of)
     rates = in_turn(contenders, rounds, warm=True)
 
     def speed(prefix: str) -> float:
