@@ -54,26 +54,29 @@ _matrix_rates: dict[str, float] = {}
 
 
 def matrix_rate(precision: str) -> float:
-    """GFLOPS of this CPU's fastest back end, on matrices that fit its cache."""
-    if precision not in _matrix_rates:
-        rows, width = 1024, 1024
-        x, weight = torch.randn(rows, width), torch.randn(width, width)
-        products: list[Callable[[], object]]
-        if precision == "int8":
-            a, b = (x * 20).to(torch.int8), (weight * 20).to(torch.int8)
-            products = [lambda: torch._int_mm(a, b.T)]
-            if onednn.offers(torch.int8):
-                levels, packed, scales = a.view(torch.uint8), onednn.pack(b), torch.ones(width)
-                products.append(lambda: onednn.int8_product(levels, packed, scales))
-        else:
-            dtype = {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
-            x, weight = x.to(dtype), weight.to(dtype)
-            products = [lambda: F.linear(x, weight)]
-            if onednn.offers(dtype):
-                packed = onednn.pack(weight)
-                products += [lambda: onednn.product(x, packed), lambda: onednn.product(x, weight)]
-        fastest = min(_seconds(product) for product in products for _ in range(20))
-        _matrix_rates[precision] = 2 * rows * width**2 / fastest / 1e9
+    """GFLOPS of this CPU's fastest back end, on matrices that fit its cache.
+
+    It is the best of all calls so far, since one call is brief and may meet a busy moment.
+    """
+    rows, width = 1024, 1024
+    x, weight = torch.randn(rows, width), torch.randn(width, width)
+    products: list[Callable[[], object]]
+    if precision == "int8":
+        a, b = (x * 20).to(torch.int8), (weight * 20).to(torch.int8)
+        products = [lambda: torch._int_mm(a, b.T)]
+        if onednn.offers(torch.int8):
+            levels, packed, scales = a.view(torch.uint8), onednn.pack(b), torch.ones(width)
+            products.append(lambda: onednn.int8_product(levels, packed, scales))
+    else:
+        dtype = {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
+        x, weight = x.to(dtype), weight.to(dtype)
+        products = [lambda: F.linear(x, weight)]
+        if onednn.offers(dtype):
+            packed = onednn.pack(weight)
+            products += [lambda: onednn.product(x, packed), lambda: onednn.product(x, weight)]
+    fastest = min(_seconds(product) for product in products for _ in range(20))
+    rate = 2 * rows * width**2 / fastest / 1e9
+    _matrix_rates[precision] = max(rate, _matrix_rates.get(precision, 0.0))
     return _matrix_rates[precision]
 
 
@@ -116,10 +119,12 @@ def in_turn(
             _reset_peak()
             rates[name].append(rate_of(contender))
             peaks[name] = max(peaks[name], _peak_megabytes())
+        for precision in {it.precision for it in contenders.values() if it.gflop}:
+            matrix_rate(precision)
     found = {}
     for name, it in contenders.items():
         rate = statistics.median(rates[name][-rounds:])
-        share = it.gflop and it.gflop * rate / matrix_rate(it.precision)
+        share = it.gflop and it.gflop * rate / _matrix_rates[it.precision]
         found[name] = Rate(rate, it.precision, it.settings, share, peaks[name])
     return found
 
