@@ -51,13 +51,11 @@ class Report:
 
 
 _matrix_rates: dict[str, float] = {}
+"""The best of all rounds, since one measurement is brief and may meet a busy moment."""
 
 
 def matrix_rate(precision: str) -> float:
-    """GFLOPS of this CPU's fastest back end, on matrices that fit its cache.
-
-    It is the best of all calls so far, since one call is brief and may meet a busy moment.
-    """
+    """GFLOPS of this CPU's fastest back end, on matrices that fit its cache."""
     rows, width = 1024, 1024
     x, weight = torch.randn(rows, width), torch.randn(width, width)
     products: list[Callable[[], object]]
@@ -75,9 +73,7 @@ def matrix_rate(precision: str) -> float:
             packed = onednn.pack(weight)
             products += [lambda: onednn.product(x, packed), lambda: onednn.product(x, weight)]
     fastest = min(_seconds(product) for product in products for _ in range(20))
-    rate = 2 * rows * width**2 / fastest / 1e9
-    _matrix_rates[precision] = max(rate, _matrix_rates.get(precision, 0.0))
-    return _matrix_rates[precision]
+    return 2 * rows * width**2 / fastest / 1e9
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -120,7 +116,7 @@ def in_turn(
             rates[name].append(rate_of(contender))
             peaks[name] = max(peaks[name], _peak_megabytes())
         for precision in {it.precision for it in contenders.values() if it.gflop}:
-            matrix_rate(precision)
+            _matrix_rates[precision] = max(matrix_rate(precision), _matrix_rates.get(precision, 0))
     found = {}
     for name, it in contenders.items():
         rate = statistics.median(rates[name][-rounds:])
