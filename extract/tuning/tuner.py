@@ -19,11 +19,11 @@ NARROW = 64
 """Layers of at most this many channels, such as a ResNet's stem and first stage, are where rounding
 does its harm. With them in bf16, some of `r50`'s cells fall to a cosine of 0.76 to fp32's."""
 
-# Modules whose `fc1` is followed by the activation of this name, and by nothing else.
+# Modules whose `fc1` is followed by their activation, and by nothing else.
 _MLPS = {
-    "timm.layers.mlp.Mlp": "act",
-    "transformers.models.dinov2.modeling_dinov2.Dinov2MLP": "activation",
-    "transformers.models.siglip.modeling_siglip.SiglipMLP": "activation_fn",
+    "timm.layers.mlp.Mlp",
+    "transformers.models.dinov2.modeling_dinov2.Dinov2MLP",
+    "transformers.models.siglip.modeling_siglip.SiglipMLP",
 }
 _GELUS = {"GELU": "none", "GELUActivation": "none", "GELUTanh": "tanh"}
 
@@ -90,9 +90,9 @@ class Tuner:
             layer.forward = PackedLinear(layer.weight, layer.bias, float_type(self.dtype), gelu)
 
     def _fuse_gelu(self, module: Any) -> None:
-        name = _MLPS.get(f"{type(module).__module__}.{type(module).__name__}")
-        if name and self._packs and type(module.fc1) is nn.Linear:
-            activation = getattr(module, name)
+        if not (self._packs and f"{type(module).__module__}.{type(module).__name__}" in _MLPS):
+            return
+        for name, activation in list(module.named_children()):
             if gelu := _GELUS.get(type(activation).__name__):
                 self._tune_linear(module.fc1, getattr(activation, "approximate", gelu))
                 setattr(module, name, nn.Identity())

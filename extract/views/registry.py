@@ -20,6 +20,7 @@ DEFAULT_VIEWS = ("detr-r50", "dinov2-s")
 _HUB_VIEWS = {
     "detr-r50": "hub_detector",
     "dinov2-s": "hub_backbone",
+    "siglip2": "siglip",
     "r50": "timm_backbone",
     "r18": "timm_backbone",
     "vgg16": "timm_backbone",

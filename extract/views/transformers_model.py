@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 
 from extract.checkpoint import read_checkpoint
 from extract.store.errors import InputError
@@ -67,7 +68,9 @@ def _check(config: dict[str, Any], view: str) -> None:
 def build_model(request: ViewRequest, config: dict[str, Any], weights: WeightsFile) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    class_name = str((config.get("architectures") or [None])[0])
+    # A config without `architectures`, such as SigLIP 2's, means its type's base model.
+    base_model = MODEL_MAPPING_NAMES.get(str(config.get("model_type")))
+    class_name = str((config.get("architectures") or [base_model])[0])
     model_class: Any = getattr(transformers, class_name, None)
     if not (
         isinstance(model_class, type) and issubclass(model_class, transformers.PreTrainedModel)

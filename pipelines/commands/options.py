@@ -78,7 +78,7 @@ views = together(
         metavar="A,B,C",
         callback=comma_separated,
         help="Views: r101, r152, x101, r101-coco, x101-coco, d2:CONFIG, run:DIR, detr-r50, "
-        "dinov2-s, r50, r18, vgg16, pixels, timm:NAME, hf:NAME.  "
+        "dinov2-s, siglip2, r50, r18, vgg16, pixels, timm:NAME, hf:NAME.  "
         "[default: the store's, or detr-r50,dinov2-s]",
     ),
     click.option(

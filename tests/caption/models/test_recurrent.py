@@ -221,7 +221,9 @@ def test_the_regularisers_are_those_of_equation_14_for_each_caption():
             totals[1] -= pixels[feature_map.present[0]].sum()
     losses = network.score(case.encode(images), captions := CaptionBatch.of(CAPTIONS)).losses
     expected = totals * network.config.beta / len(captions.targets)
-    assert_close(torch.stack([losses["kl"], losses["reconstruction"]]), expected)
+    # The two sides add up the same terms in different orders, which rounds differently by CPU.
+    found = torch.stack([losses["kl"], losses["reconstruction"]])
+    assert_close(found, expected, rtol=1e-4, atol=0)
 
 
 def test_the_window_is_where_the_context_comes_from():

@@ -1,5 +1,7 @@
 """The hub views on their real weights, against their libraries' own loaders."""
 
+import json
+
 import numpy as np
 import pytest
 import timm
@@ -75,6 +77,27 @@ def test_dinov2_equals_transformers(images, name):
     assert_near(regions.summary, tokens[0])
     assert_near(regions.features, tokens[1:].view(8, 2, 8, 2, 384).mean((1, 3)).flatten(0, 1))
     assert_near(view.pool(seen, [regions.boxes])[0].features, regions.features)
+
+
+@torch.inference_mode()
+def test_siglip2_equals_transformers(images):
+    view = load("siglip2")
+    (regions,) = view.find(pictures(view, images[:1]))
+    repository = "google/siglip2-base-patch16-224"
+    stock = transformers.AutoModel.from_pretrained(repository).vision_model
+    processor = transformers.AutoImageProcessor.from_pretrained(repository)
+    expected = stock(**processor(images[0], return_tensors="pt"))
+    cells = expected.last_hidden_state[0].view(7, 2, 7, 2, 768).mean((1, 3)).flatten(0, 1)
+    assert_near(regions.features, cells, 0.02)  # the processor resizes with torchvision, not Pillow
+    assert_near(regions.summary, expected.pooler_output[0], 0.02)
+
+
+def test_a_config_without_architectures_is_its_types_base_model(tmp_path):
+    save_towers(tmp_path, "Siglip")
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["architectures"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert load(f"hf:{tmp_path}", image_size=64).width == 16
 
 
 @pytest.mark.parametrize("name", ["detr-r50", "hf:facebook/detr-resnet-50"])
