@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 from matplotlib.figure import Figure
 
-from extract.store.text import read_json
+from multiview_core.files.text import read_json
 from pipelines.commands import options
 from pipelines.commands.base import Command
 

@@ -18,8 +18,8 @@ from benchmarks import decoding_peers as peers
 from benchmarks import standard
 from benchmarks.harness import Report, batched, benchmark, best_of, in_turn, rate_of
 from benchmarks.plain import Plain
-from caption.captioning import CaptionWriter, Choice, Features
-from caption.vocabulary import BOUNDARY
+from caption.captioning import CaptionWriter, Features, SamplingOptions
+from caption.text.vocabulary import BOUNDARY
 from extract.tuning import processor
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.int8}
@@ -47,7 +47,7 @@ def check(
 
     expected, checks = [plain.search(image) for image in memory.split(1, dim=1)], {}
     for name, writer in writers.items():
-        found = [best for best, *_ in writer.search(images, standard.DECODING, Choice())]
+        found = [best for best, *_ in writer.search(images, standard.DECODING, SamplingOptions())]
         if {len(best.words) for best in found} != {standard.STEPS - 1}:
             raise click.ClickException(f"Ours in {name} did not take {standard.STEPS} steps.")
         words, claimed, finished = zip(*found[:CHECKED_IMAGES], strict=True)
@@ -79,7 +79,7 @@ def measure(quick: bool) -> Report:
     checks = check(writers, images[: 4 * CHECKED_IMAGES], features)
 
     def ours(writer: CaptionWriter, size: int) -> int:
-        return len(writer.write(images[:size], standard.DECODING, Choice()))
+        return len(writer.write(images[:size], standard.DECODING, SamplingOptions()))
 
     contenders, gflop = {}, standard.gflop(PREDICTIONS)
     for name, writer in writers.items():

@@ -17,15 +17,15 @@ from torch import nn
 from benchmarks.harness import Contender, Report, benchmark, in_turn
 from benchmarks.precision import PRECISIONS, available, cosines
 from benchmarks.scenes import photograph
-from extract.checkpoint import read_checkpoint
 from extract.extractor import Extracted, Extractor, Task
 from extract.images.decode import decode_file
 from extract.images.listing import ImageFile
-from extract.store.errors import JobError
 from extract.store.record import Regions
 from extract.views.base import BoxRule, Picture, View, ViewRequest
 from extract.views.registry import load_view, view_module
-from extract.weights import WeightsSearch
+from multiview_core.errors import JobError
+from multiview_core.weights.checkpoint import read_checkpoint
+from multiview_core.weights.search import WeightsSearch
 
 CPU = torch.device("cpu")
 PRIMARY, OTHERS = "r152", ("r101", "x101")

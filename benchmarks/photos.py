@@ -21,7 +21,7 @@ from PIL import ExifTags, Image
 
 from benchmarks.harness import Rate, Report, benchmark
 from benchmarks.scenes import photograph
-from extract.store.errors import JobError
+from multiview_core.errors import JobError
 from pipelines.device import choose_device, choose_precision
 
 SIZES = {"small": (640, 480), "large": (4032, 3024)}

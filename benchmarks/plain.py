@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.standard import BEAM, CONFIG, FEATURES, STEPS, VOCABULARY
 from caption.models.interface import Captioner
 from caption.models.words import lstm_autocast
-from caption.vocabulary import BOUNDARY, UNKNOWN
+from caption.text.vocabulary import BOUNDARY, UNKNOWN
 
 PADDING = -100
 _RENAMED = {

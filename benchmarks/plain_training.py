@@ -13,7 +13,7 @@ from torch import Tensor
 
 from benchmarks.plain import PADDING, Plain
 from benchmarks.standard import STEPS
-from caption.vocabulary import BOUNDARY, UNKNOWN
+from caption.text.vocabulary import BOUNDARY, UNKNOWN
 
 Captions = Sequence[Sequence[Sequence[int]]]
 """K for each image, with the boundary where they end."""

@@ -15,12 +15,12 @@ import torch
 from extract.extractor import Extractor, Task
 from extract.images.decode import Decoded, decode_file
 from extract.images.listing import list_images
-from extract.store.errors import JobError
 from extract.store.record import Regions
 from extract.tuning import processor
 from extract.views.base import Picture, View, ViewRequest
 from extract.views.registry import load_view
-from extract.weights import WeightsSearch
+from multiview_core.errors import JobError
+from multiview_core.weights.search import WeightsSearch
 from pipelines.commands import options
 from pipelines.commands.base import Command
 from pipelines.device import choose_device

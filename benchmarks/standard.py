@@ -9,7 +9,7 @@ from caption.decoding.rules import DecodingConfig
 from caption.inputs import InputConfig, ModelInputs
 from caption.models.transformer import TransformerConfig
 from caption.saved_model import ModelSpec, SavedModel
-from caption.vocabulary import Vocabulary
+from caption.text.vocabulary import Vocabulary
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record, Regions
 

@@ -13,11 +13,11 @@ import torch
 
 from benchmarks.harness import Contender, Report, benchmark, best_of, in_turn
 from caption.inputs import InputConfig, ModelInputs, read_records
-from extract.store.errors import JobError
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
+from multiview_core.errors import JobError
 
 REGIONS, WIDTH, SIZE = 100, 2048, (480, 640)
 VIEW = "r101"

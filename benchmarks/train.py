@@ -21,9 +21,12 @@ from caption.batches import CaptionBatch
 from caption.decoding.rules import DecodingConfig, Hypothesis
 from caption.models.interface import Captioner
 from caption.precision import autocast
+from caption.text.vocabulary import BOUNDARY, FIRST_WORD
 from caption.training.corpus import NumberedCorpus
+from caption.training.distributed import ProcessGroup
 from caption.training.gradients import Gradients
 from caption.training.loading import Batch
+from caption.training.microbatches import Microbatch
 from caption.training.objectives import (
     CrossEntropy,
     Objective,
@@ -33,10 +36,7 @@ from caption.training.objectives import (
     tokens,
 )
 from caption.training.optimization import Optimization
-from caption.training.parts import Part
 from caption.training.schedule import TrainingConfig
-from caption.training.team import Team
-from caption.vocabulary import BOUNDARY, FIRST_WORD
 from pipelines.device import choose_precision
 
 CPU = torch.device("cpu")
@@ -95,7 +95,7 @@ class Work:
     def batch(self, size: int) -> Batch:
         views = standard.SPEC.inputs.batch([{standard.VIEW.name: it} for it in self.records[:size]])
         return Batch(
-            Part(np.arange(size), slice(0, size)), views, CaptionBatch.of(self.targets(size))
+            Microbatch(np.arange(size), slice(0, size)), views, CaptionBatch.of(self.targets(size))
         )
 
     def targets(self, size: int) -> list[list[list[int]]]:
@@ -163,7 +163,7 @@ def our_steps(work: Work, objective: Objective, dtype: torch.dtype) -> Callable[
     """What the trainer does for each batch."""
     ours, steps = network(), count(1)
     optimization = Optimization(ours, TrainingConfig(), 1, dtype)
-    gradients = Gradients(ours, objective, optimization.scaler, dtype, Team())
+    gradients = Gradients(ours, objective, optimization.scaler, dtype, ProcessGroup())
 
     def step(size: int) -> int:
         number = next(steps)

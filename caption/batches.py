@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from caption.vocabulary import BOUNDARY
+from caption.text.vocabulary import BOUNDARY
 
 Batch = TypeVar("Batch")
 

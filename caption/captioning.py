@@ -17,13 +17,13 @@ from caption.decoding.beam import beam_search
 from caption.decoding.ensemble import EnsembleDecoder
 from caption.decoding.rules import DecodingConfig, Hypothesis
 from caption.decoding.sampling import sample
+from caption.decoding.workers import side_by_side
 from caption.models.freezing import freeze
 from caption.models.interface import Captioner
 from caption.precision import autocast
 from caption.saved_model import SavedModel
-from caption.workers import side_by_side
-from extract.store.errors import InputError, JobError
 from extract.store.record import Record
+from multiview_core.errors import InputError, JobError
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Caption:
 
 
 @dataclass(frozen=True)
-class Choice:
+class SamplingOptions:
     """How many captions an image gets, and whether they are searched for or sampled."""
 
     n_best: int = 1
@@ -57,7 +57,7 @@ class Choice:
             raise InputError("--temperature and --seed are for sampling. Add --sample.")
 
     @classmethod
-    def taken_from(cls, options: dict[str, Any]) -> "Choice":
+    def taken_from(cls, options: dict[str, Any]) -> "SamplingOptions":
         """Removes its own fields from `options`, where None stands for the default."""
         own = {field.name: options.pop(field.name, None) for field in fields(cls)}
         return cls(**{name: value for name, value in own.items() if value is not None})
@@ -83,7 +83,7 @@ class CaptionWriter:
         """Frozen on first use, so that a process that only plans the work packs no weights."""
         return [freeze(model.network, self.dtype) for model in self.models]
 
-    def decoding(self, choice: Choice, **changes: Any) -> DecodingConfig:
+    def decoding(self, choice: SamplingOptions, **changes: Any) -> DecodingConfig:
         """The first model's own settings, with the changes that are not None."""
         changes = {name: value for name, value in changes.items() if value is not None}
         own = vars(self.models[0].spec.decoding)
@@ -95,7 +95,7 @@ class CaptionWriter:
         return config
 
     def write(
-        self, images: Sequence[Features], config: DecodingConfig, choice: Choice
+        self, images: Sequence[Features], config: DecodingConfig, choice: SamplingOptions
     ) -> list[Caption]:
         captions = []
         for found in self.search(images, config, choice):
@@ -104,7 +104,7 @@ class CaptionWriter:
         return captions
 
     def search(
-        self, images: Sequence[Features], config: DecodingConfig, choice: Choice
+        self, images: Sequence[Features], config: DecodingConfig, choice: SamplingOptions
     ) -> list[list[Hypothesis]]:
         """After running out of memory, this and all later calls take fewer images at once."""
         search = partial(self._search, self.networks, config, choice)
@@ -127,7 +127,7 @@ class CaptionWriter:
         self,
         networks: Sequence[Captioner],
         config: DecodingConfig,
-        choice: Choice,
+        choice: SamplingOptions,
         images: Sequence[Features],
     ) -> list[list[Hypothesis]]:
         hypotheses, steps = choice.n_best if choice.sample else config.beam, config.max_length + 1
@@ -146,7 +146,7 @@ class CaptionWriter:
             )
 
 
-def _draws(features: Features, choice: Choice, steps: int) -> np.ndarray:
+def _draws(features: Features, choice: SamplingOptions, steps: int) -> np.ndarray:
     """Seeded by the image's key, so that its samples depend on neither its batch nor a restart."""
     key = next(iter(features[0].values())).key.encode("utf-8", "surrogatepass")
     generator = np.random.default_rng([choice.seed, zlib.crc32(key)])

@@ -2,7 +2,7 @@
 
 import math
 
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 
 def at_least(settings: object, minimum: float, *names: str) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from caption.data import read_captions
+from caption.data import CaptionFiles
+from caption.data.results import read_results
 from caption.metrics import choose, score
-from caption.results import read_results
-from caption.tokenizer import tokenize
-from extract.store.keys import show_keys
-from extract.store.paths import PathName, as_paths
+from caption.text.scoring import tokenize
+from multiview_core.files.keys import show_keys
+from multiview_core.files.paths import PathName
 
 log = logging.getLogger(__name__)
 
@@ -35,32 +35,18 @@ def evaluate(
     `results` is a file or folder, or captions by key or COCO id. Those without references are
     left out with a warning, and so is METEOR if there is no Java and `metrics` is not given.
     """
-    return run_evaluation(
-        results,
-        captions,
-        split=split,
-        metrics=metrics,
-        image_column=image_column,
-        caption_column=caption_column,
-    ).scores
+    files = CaptionFiles.of(captions, image_column, caption_column, split)
+    return run_evaluation(results, files, metrics).scores
 
 
 def run_evaluation(
-    results: PathName | Mapping[str | int, str],
-    captions: PathName | Sequence[PathName],
-    *,
-    split: str | None = None,
-    metrics: Sequence[str] | None = None,
-    image_column: str | None = None,
-    caption_column: str | None = None,
+    results: PathName | Mapping[str | int, str], files: CaptionFiles, metrics: Sequence[str] | None
 ) -> Evaluation:
     """As `evaluate`, but also tells which results were left out."""
     metrics = choose(metrics)
     if not isinstance(results, Mapping):
         results = read_results(Path(results))
-    references = read_captions(
-        as_paths(captions), image_column=image_column, caption_column=caption_column
-    )
+    references, split = files.read(), files.split
     matched = references.match(results, report=False)
     if unmatched := [key for key in results if key not in matched]:
         log.warning(

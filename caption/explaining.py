@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from caption.batches import CaptionBatch, to_device
-from caption.captioning import CaptionWriter, Choice
+from caption.captioning import CaptionWriter, SamplingOptions
 from caption.decoding.rules import DecodingConfig
 from caption.models.interface import WINDOW, Maps
 from caption.precision import autocast
-from caption.vocabulary import BOUNDARY
+from caption.text.vocabulary import BOUNDARY
 from extract.store.record import Record
 
 
@@ -35,7 +35,7 @@ def explain(
 ) -> Explanation:
     """Search for the best caption of the writer's one model, then score it to get the maps."""
     (model,), (network,) = writer.models, writer.networks
-    best = writer.search([[records]], config, Choice())[0][0]
+    best = writer.search([[records]], config, SamplingOptions())[0][0]
     views = to_device(model.spec.inputs.batch([records]), writer.device)
     caption = to_device(CaptionBatch.of([[best.words + [BOUNDARY] * best.finished]]), writer.device)
     found: Maps = {}

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any, Literal, TypeVar
 
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 Config = TypeVar("Config")
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from caption import checks
 from caption.batches import RegionBatch
-from extract.store.errors import InputError
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record
 from extract.store.store import FeatureStore
+from multiview_core.errors import InputError
 
 _WHOLE_IMAGE = np.array([[0, 0, 1, 1]], np.float32)
 

@@ -16,10 +16,11 @@ from caption.decoding.rules import DecodingConfig
 from caption.inputs import InputConfig, ModelInputs
 from caption.models import ARCHITECTURES
 from caption.models.interface import Architecture, Captioner
-from caption.vocabulary import Vocabulary
-from extract.store.errors import InputError
-from extract.store.files import write_bytes, write_json
-from extract.store.manifest import ViewInfo, read_versioned
+from caption.text.vocabulary import Vocabulary
+from extract.store.manifest import ViewInfo
+from multiview_core.errors import InputError
+from multiview_core.files.atomic import write_bytes, write_json
+from multiview_core.files.text import read_versioned
 
 FORMAT_VERSION = 1
 SPEC_NAME, WEIGHTS_NAME = "model.json", "model.safetensors"

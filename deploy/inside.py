@@ -13,7 +13,7 @@ def facts() -> dict[str, object]:
     import torch
     from detectron2 import _C
 
-    from extract.store.hardware import usable_cores
+    from multiview_core.jobs.cores import usable_cores
 
     shared = os.statvfs("/dev/shm")
     interfaces = [name for _, name in socket.if_nameindex()]

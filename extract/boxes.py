@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from extract.store.errors import InputError
-from extract.store.keys import match_keys, show_keys
-from extract.store.text import read_json
+from multiview_core.errors import InputError
+from multiview_core.files.keys import match_keys, show_keys
+from multiview_core.files.text import read_json
 
 NO_BOXES = "--boxes gives no box for it"
 

@@ -14,11 +14,11 @@ from extract.images.decode import Decoded, UnreadableImage
 from extract.images.listing import ImageFile
 from extract.images.pool import decode_ahead
 from extract.resize import Resize
-from extract.store.hardware import usable_cores
 from extract.store.record import FeatureRangeError, Record, Regions
-from extract.store.skipped import Skipped
 from extract.tuning.processor import float_type
 from extract.views.base import Picture, View
+from multiview_core.jobs.cores import usable_cores
+from multiview_core.jobs.skipped import Skipped
 
 log = logging.getLogger(__name__)
 

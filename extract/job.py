@@ -27,19 +27,19 @@ from extract.recipes import (
     takes_given_boxes,
 )
 from extract.resize import ImageSize
-from extract.store.errors import InputError
-from extract.store.keys import match_keys, show_keys
 from extract.store.maintenance import tidy
 from extract.store.manifest import MODES, ViewInfo
-from extract.store.parts import Part
-from extract.store.progress import track
-from extract.store.skipped import Skipped, log_skipped, write_skipped
 from extract.store.store import FeatureStore
-from extract.store.summary import log_summary
 from extract.store.writer import SHARD_IMAGES, StoreWriter
 from extract.views.base import BoxRule, View, ViewRequest
 from extract.views.registry import DEFAULT_VIEWS, load_view, view_module
-from extract.weights import WeightsSearch
+from multiview_core.errors import InputError
+from multiview_core.files.keys import match_keys, show_keys
+from multiview_core.jobs.job_array import JobPart
+from multiview_core.jobs.progress import track
+from multiview_core.jobs.skipped import Skipped, log_skipped, write_skipped
+from multiview_core.jobs.summary import log_summary
+from multiview_core.weights.search import WeightsSearch
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class ExtractionConfig:
     shard_size: int = SHARD_IMAGES
     workers: int | None = None
     """Decoding processes."""
-    part: Part | None = None
+    part: JobPart | None = None
     precision_asked: bool = False
     """Whether the user chose the job's precision, which then holds for every view."""
 

@@ -11,8 +11,8 @@ from extract.images.location import size_and_time
 from extract.recipes import takes_given_boxes
 from extract.store.index import Entry
 from extract.store.record import Source, boxes_hash
-from extract.store.skipped import Skipped
 from extract.store.store import FeatureStore
+from multiview_core.jobs.skipped import Skipped
 
 
 class Planner:

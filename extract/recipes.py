@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from extract.store.errors import InputError
 from extract.store.manifest import ViewInfo
 from extract.views.base import BoxRule, View, ViewRequest
 from extract.views.registry import is_view, load_view
-from extract.weights import WeightsFile, WeightsSearch
+from multiview_core.errors import InputError
+from multiview_core.weights.search import WeightsFile, WeightsSearch
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image
 
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 MIN_SIDE = 32
 """The stride of the coarsest backbones. A sliver of an image is stretched to this."""

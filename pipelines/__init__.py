@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from caption.captioning import Caption
     from caption.evaluation import evaluate
-    from extract.store.errors import InputError, JobError
     from extract.store.store import FeatureStore
+    from multiview_core.errors import InputError, JobError
     from pipelines.captioning.job import caption_images
     from pipelines.captioning.model import load_model
     from pipelines.extraction import extract_features
@@ -31,8 +31,8 @@ __all__ = [
 _MODULES = {
     "Caption": "caption.captioning",
     "FeatureStore": "extract.store.store",
-    "InputError": "extract.store.errors",
-    "JobError": "extract.store.errors",
+    "InputError": "multiview_core.errors",
+    "JobError": "multiview_core.errors",
     "caption_images": "pipelines.captioning.job",
     "evaluate": "caption.evaluation",
     "extract_features": "pipelines.extraction",

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from caption.data import read_captions
+from caption.data import CaptionFiles
 from caption.data.splits import split_named
 from caption.evaluation import evaluate
 from caption.metrics import choose
 from caption.saved_model import WEIGHTS_NAME
 from extract.images.listing import list_images
-from extract.store.errors import InputError
-from extract.store.files import write_json
 from extract.store.record import content_hash
-from extract.store.skipped import Skipped, write_skipped
 from extract.store.store import FeatureStore
-from extract.store.text import read_json
+from multiview_core.errors import InputError
+from multiview_core.files.atomic import write_json
+from multiview_core.files.text import read_json
+from multiview_core.jobs.skipped import Skipped, write_skipped
 from pipelines.captioning.job import caption_images
 from pipelines.device import asked_precision
 from pipelines.extraction import extract_features
@@ -55,7 +55,7 @@ def run_pipeline(
     features, run, results = out / "features", out / "run", out / "results.jsonl"
     scores, report = out / "scores.json", out / "report.html"
     # What can be checked is checked now, and not after hours of extraction.
-    references, metrics = read_captions(captions, **columns), choose(metrics)
+    references, metrics = CaptionFiles.of(captions, **columns).read(), choose(metrics)
     split = split and split_named(split)
     _check_settings(training)
     if asked_precision(hardware["precision"]) == "int8":

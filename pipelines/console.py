@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
-from extract.store import progress
+from multiview_core.jobs import progress
 
 log = logging.getLogger(__name__)
 
+PACKAGES = ("multiview_core", "extract", "caption", "pipelines")
 PLAIN_INTERVAL_SECONDS = 10.0
 
 
@@ -46,7 +47,7 @@ def set_up(as_json: bool = False) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     logging.captureWarnings(as_json)
-    for package in ("extract", "caption", "pipelines", "py.warnings"):
+    for package in (*PACKAGES, "py.warnings"):
         logger = logging.getLogger(package)
         logger.handlers = [_JsonHandler() if as_json else _Handler()]
         logger.setLevel(logging.INFO)

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 from pipelines.commands.base import EXIT_SKIPPED, EXIT_UNUSABLE
 
 log = logging.getLogger("pipelines.container")

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 from PIL import Image, ImageDraw
 
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 from pipelines.commands.base import Command
 
 log = logging.getLogger("pipelines.demo")

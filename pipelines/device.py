@@ -3,8 +3,8 @@
 import os
 from typing import TYPE_CHECKING
 
-from extract.store.errors import InputError
-from extract.store.hardware import usable_cores
+from multiview_core.errors import InputError
+from multiview_core.jobs.cores import usable_cores
 from pipelines.heap import keep_freed_memory
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from extract.images.listing import list_images
 from extract.resize import parse_image_size
-from extract.store.parts import Part
-from extract.store.paths import PathName, as_paths
 from extract.store.writer import SHARD_IMAGES
+from multiview_core.files.paths import PathName, as_paths
+from multiview_core.jobs.job_array import JobPart
 from pipelines.device import asked_precision, choose_device, choose_precision
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def extract_features(
     ray: str | bool | None = None,
 ) -> "ExtractionResult":
     """Add what the store `out` lacks of `images`. The arguments are `extract-features`' flags."""
-    part = None if shard is None else Part.parse(shard)
+    part = None if shard is None else JobPart.parse(shard)
     files = list_images(as_paths(images))  # before torch loads, so that a typo costs no wait
 
     from extract.job import ExtractionConfig, extract_to_store

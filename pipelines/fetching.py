@@ -10,13 +10,13 @@ from huggingface_hub import constants
 
 from caption.saved_model import ModelSpec
 from extract.recipes import rebuild_view
-from extract.store.errors import InputError
-from extract.store.files import atomic_path
 from extract.store.manifest import ViewInfo
-from extract.store.paths import PathName
 from extract.views.base import ViewRequest
 from extract.views.registry import load_view, view_module
-from extract.weights import NO_WEIGHTS, WeightsFile, WeightsSearch, cache_folder
+from multiview_core.errors import InputError
+from multiview_core.files.atomic import atomic_path
+from multiview_core.files.paths import PathName
+from multiview_core.weights.search import NO_WEIGHTS, WeightsFile, WeightsSearch, cache_folder
 from pipelines.device import choose_device
 from pipelines.model_names import find_models
 from pipelines.training import fetch_glove

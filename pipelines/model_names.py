@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from extract.store.paths import PathName, as_paths
+from multiview_core.files.paths import PathName, as_paths
 
 DEFAULT_MODEL = Path("run")
 STARTER = Path(__file__).with_name("starter")

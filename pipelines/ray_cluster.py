@@ -24,8 +24,8 @@ from typing import Any
 import torch
 
 from extract.cluster import Item, Result, Start
-from extract.store.errors import InputError, JobError
-from extract.store.hardware import usable_cores
+from multiview_core.errors import InputError, JobError
+from multiview_core.jobs.cores import usable_cores
 from pipelines.device import asked_precision, choose_device, choose_precision
 
 log = logging.getLogger(__name__)

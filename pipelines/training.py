@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from caption.data import default_captions
-from caption.glove import read_glove
-from extract.download import download
-from extract.store.errors import InputError
-from extract.store.paths import PathName, as_paths
+from caption.data import CaptionFiles, default_captions
+from caption.text.glove import read_glove
 from extract.store.store import FeatureStore
-from extract.weights import cache_folder
+from multiview_core.errors import InputError
+from multiview_core.files.paths import PathName
+from multiview_core.weights.download import download
+from multiview_core.weights.search import cache_folder
 from pipelines.device import asked_precision, choose_own_device, choose_precision, local_rank
 from pipelines.model_names import find_models
 
@@ -54,20 +54,18 @@ def train(
         captions = captions or default_captions()
 
     from caption.training import job
-    from caption.training.team import joined
+    from caption.training.distributed import joined
 
-    with joined(several) as team:
-        with team.together():
+    with joined(several) as processes:
+        with processes.together():
             request = job.TrainingRequest(
                 Path(features),
-                as_paths(captions or default_captions()),
+                CaptionFiles.of(captions or default_captions(), image_column, caption_column),
                 Path(out),
                 config if config is None or isinstance(config, str) else Path(config),
                 settings or {},
                 None if init is None else find_models(init)[0],
                 None if glove is None else Path(glove),
-                image_column,
-                caption_column,
                 overwrite,
             )
             if asked_precision(precision) == "int8":
@@ -77,4 +75,4 @@ def train(
                 )
             chosen = choose_own_device(device)
             dtype = choose_precision(precision, chosen)
-        return job.train(request, chosen, dtype, fetch_glove, team)
+        return job.train(request, chosen, dtype, fetch_glove, processes)

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caption.results import read_results
+from caption.data.results import read_results
 from extract.boxes import read_boxes
 from extract.images.listing import list_images
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 savings = st.tuples(
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]),

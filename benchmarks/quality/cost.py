@@ -13,7 +13,7 @@ from benchmarks.quality.experiment import Experiment, history
 from caption.batches import CaptionBatch
 from caption.inputs import read_records
 from caption.saved_model import ModelSpec
-from caption.vocabulary import BOUNDARY
+from caption.text.vocabulary import BOUNDARY
 from pipelines import FeatureStore
 
 IMAGES, COUNTED_IMAGES = 480, 64

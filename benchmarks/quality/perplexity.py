@@ -11,7 +11,7 @@ from benchmarks.quality.experiment import Experiment
 from caption.saved_model import SavedModel
 from caption.training.corpus import Corpus
 from caption.training.loading import Loader
-from caption.training.parts import Part
+from caption.training.microbatches import Microbatch
 from caption.training.validation import BATCH_SIZE
 from pipelines import FeatureStore
 
@@ -30,7 +30,9 @@ def _probabilities(model: SavedModel, store: FeatureStore, corpus: Corpus) -> to
     """Of each token."""
     loader = Loader(store, corpus.numbered(model.spec.vocabulary), model.spec, CPU)
     images, found = np.arange(len(corpus)), []
-    plan = ([Part(images, slice(start, start + BATCH_SIZE))] for start in images[::BATCH_SIZE])
+    plan = (
+        [Microbatch(images, slice(start, start + BATCH_SIZE))] for start in images[::BATCH_SIZE]
+    )
     for (batch,) in loader.batches(plan):
         logits = model.network.score(model.network.encode(batch.views), batch.captions).logits
         found.append(logits.softmax(-1).gather(1, batch.captions.targets[:, None]))

@@ -11,9 +11,9 @@ from benchmarks.quality.perplexity import perplexity
 from benchmarks.quality.studies import STUDIES, Study
 from benchmarks.shuffled_features import write_shuffled
 from caption.metrics import METRICS
-from caption.tokenizer import tokenize
-from extract.store.files import write_json
-from extract.store.text import parse_json, read_json
+from caption.text.scoring import tokenize
+from multiview_core.files.atomic import write_json
+from multiview_core.files.text import parse_json, read_json
 from pipelines import FeatureStore, evaluate
 
 DANGLING = {"a", "an", "the", "of", "with", "in", "on", "and", "at", "to", "his", "her", "its"}

@@ -1,6 +1,6 @@
 """Caption files of every supported format, their splits, and their match to image keys."""
 
 from caption.data.caption_set import CaptionedImage, CaptionSet
-from caption.data.read import default_captions, read_captions
+from caption.data.read import CaptionFiles, default_captions, read_captions
 
-__all__ = ["CaptionSet", "CaptionedImage", "default_captions", "read_captions"]
+__all__ = ["CaptionFiles", "CaptionSet", "CaptionedImage", "default_captions", "read_captions"]

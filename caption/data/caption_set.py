@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import TypeVar
 
 from caption.data.splits import HashSplit, split_named
-from extract.store.errors import InputError
-from extract.store.keys import coco_id, match_keys, show_keys
+from multiview_core.errors import InputError
+from multiview_core.files.keys import coco_id, match_keys, show_keys
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from caption.data.splits import SPLITS
-from extract.store.errors import InputError
-from extract.store.keys import show_keys
+from multiview_core.errors import InputError
+from multiview_core.files.keys import show_keys
 
 # In order of preference, and spelled as `plain` leaves them.
 _IMAGE = re.compile(

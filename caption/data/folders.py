@@ -10,12 +10,12 @@ from caption.data.source import Entry, NotCaptionsError, Source
 from caption.data.splits import SPLITS, split_in_name
 from caption.data.tables import names_images, read_table
 from caption.data.tar_files import lists_tars, read_listed_tars, read_tar
-from extract.store.errors import InputError
-from extract.store.keys import is_image_name, show_keys
-from extract.store.skipped import SKIPPED_NAME
-from extract.store.tars import is_tar_name
-from extract.store.text import read_text
-from extract.store.walking import walk_files
+from multiview_core.errors import InputError
+from multiview_core.files.keys import is_image_name, show_keys
+from multiview_core.files.tars import is_tar_name
+from multiview_core.files.text import read_text
+from multiview_core.files.walking import walk_files
+from multiview_core.jobs.skipped import SKIPPED_NAME
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from caption.data.columns import Columns, Layout, parse_split
 from caption.data.source import Entry, NotCaptionsError, Source
-from extract.store.errors import InputError
-from extract.store.keys import is_image_name, show_keys
-from extract.store.text import parse_json
+from multiview_core.errors import InputError
+from multiview_core.files.keys import is_image_name, show_keys
+from multiview_core.files.text import parse_json
 
 log = logging.getLogger(__name__)
 

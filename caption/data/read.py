@@ -19,12 +19,16 @@ from caption.data.folders import (
     split_lists_beside,
 )
 from caption.data.source import MAX_CAPTION_CHARACTERS, Source
-from extract.store.errors import InputError
-from extract.store.keys import show_keys
-from extract.store.skipped import SKIPPED_NAME
-from extract.store.tars import is_tar
+from caption.data.splits import split_named
+from multiview_core.errors import InputError
+from multiview_core.files.keys import show_keys
+from multiview_core.files.paths import PathName, as_paths
+from multiview_core.files.tars import is_tar
+from multiview_core.jobs.skipped import SKIPPED_NAME
 
 log = logging.getLogger(__name__)
+
+BY_NAME = Columns()
 
 
 @dataclass(slots=True)
@@ -35,14 +39,42 @@ class _Draft:
     split_from: Path | None = None
 
 
-def read_captions(
-    paths: Sequence[Path], *, image_column: str | None = None, caption_column: str | None = None
-) -> CaptionSet:
+@dataclass(frozen=True)
+class CaptionFiles:
+    """The caption files that a job was given, with the columns to read and the split to use."""
+
+    paths: Sequence[Path] = ()
+    """With none, the one `./captions*` is read."""
+    columns: Columns = BY_NAME
+    split: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        captions: PathName | Sequence[PathName] | None,
+        image_column: str | None = None,
+        caption_column: str | None = None,
+        split: str | None = None,
+    ) -> "CaptionFiles":
+        """Build it from the flags, or the keywords, of the same names."""
+        columns = Columns(image_column, caption_column)
+        return cls(as_paths(captions or ()), columns, None if split is None else split_named(split))
+
+    @property
+    def wanted(self) -> bool:
+        """Whether a job that can do without captions was told to use some."""
+        return bool(self.paths) or self.split is not None
+
+    def read(self) -> CaptionSet:
+        return read_captions(self.paths or [default_captions()], self.columns)
+
+
+def read_captions(paths: Sequence[Path], columns: Columns = BY_NAME) -> CaptionSet:
     """Read caption files, split lists and folders, each recognized by its content."""
     paths = list({Path(path).resolve(): Path(path) for path in paths}.values())
     if not paths:
         raise InputError("No captions were given. Name a file or folder with --captions.")
-    sources = _read_sources(paths, Columns(image_column, caption_column))
+    sources = _read_sources(paths, columns)
     lists = [source for source in sources if source.is_split_list]
     files = [source for source in sources if not source.is_split_list]
     if not files:

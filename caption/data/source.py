@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 MAX_CAPTION_CHARACTERS = 20_000
 

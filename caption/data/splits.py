@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Collection
 
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 log = logging.getLogger(__name__)
 

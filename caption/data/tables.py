@@ -12,8 +12,8 @@ from pathlib import Path
 from caption.data.columns import Columns, Layout, parse_split
 from caption.data.source import Entry, NotCaptionsError, Source
 from caption.data.splits import SPLITS, split_in_name
-from extract.store.errors import InputError
-from extract.store.keys import IMAGE_SUFFIX, is_image_name, show_keys
+from multiview_core.errors import InputError
+from multiview_core.files.keys import IMAGE_SUFFIX, is_image_name, show_keys
 
 log = logging.getLogger(__name__)
 

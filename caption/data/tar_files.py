@@ -8,11 +8,11 @@ from typing import Any
 from caption.data.columns import Columns, parse_split
 from caption.data.json_files import captions_in
 from caption.data.source import Entry, NotCaptionsError, Source
-from extract.store.errors import InputError
-from extract.store.keys import is_image_name, show_keys
-from extract.store.lists import listed_paths
-from extract.store.tars import Member, UnreadableMember, is_tar_name, read_contents
-from extract.store.text import decode_text, parse_json
+from multiview_core.errors import InputError
+from multiview_core.files.keys import is_image_name, show_keys
+from multiview_core.files.lists import listed_paths
+from multiview_core.files.tars import Member, UnreadableMember, is_tar_name, read_contents
+from multiview_core.files.text import decode_text, parse_json
 
 log = logging.getLogger(__name__)
 

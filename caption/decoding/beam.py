@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from caption.decoding.finishing import Finishing
+from caption.decoding.early_stopping import EarlyStopping
 from caption.decoding.rules import DecodingConfig, Hypothesis, forbid
 from caption.models.interface import Decoder
-from caption.vocabulary import BOUNDARY
-from extract.store.errors import JobError
+from caption.text.vocabulary import BOUNDARY
+from multiview_core.errors import JobError
 
 _BLOCK = 64
 
@@ -30,7 +30,7 @@ def beam_search(
     words = torch.empty(images, 1, 0, dtype=torch.long, device=device)  # one hypothesis at first
     latest = torch.full((images, 1), BOUNDARY, device=device)
     totals = torch.zeros(images, 1, device=device)
-    finishing = Finishing(decoder)
+    stopping = EarlyStopping(decoder)
 
     for length in range(limit + 1):
         scores = decoder.advance(latest).add_(totals[..., None])  # [A, K, V]
@@ -55,9 +55,9 @@ def beam_search(
 
         # Log-probabilities only fall, so this bounds what any hypothesis can still reach.
         hopeful = totals[:, 0] / (limit + 1) ** config.length_penalty > finished.ranks[active, -1]
-        if finishing.is_over(hopeful):
+        if stopping.is_over(hopeful):
             break
-        if (kept := finishing.drop(hopeful)) is not None:
+        if (kept := stopping.drop(hopeful)) is not None:
             active, words, latest, totals = active[kept], words[kept], latest[kept], totals[kept]
 
     results = [

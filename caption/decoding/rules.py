@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from caption import checks
-from caption.vocabulary import BOUNDARY, UNKNOWN
-from extract.store.errors import InputError
+from caption.text.vocabulary import BOUNDARY, UNKNOWN
+from multiview_core.errors import InputError
 
 
 @dataclass(frozen=True)

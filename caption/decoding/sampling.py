@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from caption.decoding.finishing import Finishing
+from caption.decoding.early_stopping import EarlyStopping
 from caption.decoding.rules import DecodingConfig, Hypothesis, forbid
 from caption.models.interface import Decoder
-from caption.vocabulary import BOUNDARY
+from caption.text.vocabulary import BOUNDARY
 
 
 def sample(
@@ -26,7 +26,7 @@ def sample(
     totals = torch.zeros(images, count, device=draws.device)
     writing = torch.ones(images, count, dtype=torch.bool, device=draws.device)
     active = torch.arange(images, device=draws.device)
-    finishing = Finishing(decoder)
+    stopping = EarlyStopping(decoder)
 
     for length in range(steps):
         scores = decoder.advance(words[active, :, length])
@@ -46,9 +46,9 @@ def sample(
         words[active, :, length + 1] = torch.where(counts, chosen, BOUNDARY)
         writing[active] &= chosen != BOUNDARY
         unfinished = writing[active].any(dim=1)
-        if finishing.is_over(unfinished):
+        if stopping.is_over(unfinished):
             break
-        if (kept := finishing.drop(unfinished)) is not None:
+        if (kept := stopping.drop(unfinished)) is not None:
             active = active[kept]
 
     return [

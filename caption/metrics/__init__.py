@@ -7,7 +7,7 @@ import numpy as np
 
 from caption.metrics import meteor
 from caption.metrics.cider import CiderD
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 __all__ = ["METRICS", "choose", "image_scores", "score"]
 

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from extract.store.errors import InputError, JobError
+from multiview_core.errors import InputError, JobError
 
 NO_JAVA = (
     "METEOR needs Java, and none was found that runs. Install one (`apt install "

@@ -9,7 +9,7 @@ import torch
 from caption.models import onednn
 from caption.models.interface import Captioner
 from caption.models.linear import FrozenLinear, Int8Linear, Linear
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 log = logging.getLogger(__name__)
 

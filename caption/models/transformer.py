@@ -14,15 +14,15 @@ from torch import Tensor, nn
 
 from caption import checks
 from caption.batches import CaptionBatch, Packing, RegionBatch
-from caption.models import graphs
+from caption.decoding import graphs
+from caption.decoding.caches import FixedDecoder, GrowingDecoder, Remember
+from caption.decoding.memory import Allocate, Recycler
 from caption.models.attention import AddNorm, Attention, FeedForward, Sources
-from caption.models.caches import FixedDecoder, GrowingDecoder, Remember
 from caption.models.interface import Architecture, Captioner, Decoder, Maps, Scored
 from caption.models.linear import Linear
-from caption.models.memory import Allocate, Recycler
 from caption.models.words import LstmOrder, PositionalOrder, word_vectors
-from caption.vocabulary import UNKNOWN
-from extract.store.errors import InputError
+from caption.text.vocabulary import UNKNOWN
+from multiview_core.errors import InputError
 
 if TYPE_CHECKING:
     from caption.inputs import ModelInputs

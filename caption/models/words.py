@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from caption.models import onednn
 from caption.models.linear import Linear
-from caption.vocabulary import UNKNOWN
+from caption.text.vocabulary import UNKNOWN
 
 
 def word_vectors(embedding: nn.Embedding, words: Tensor, dropped: float, tied: bool) -> Tensor:

@@ -13,9 +13,9 @@ import numpy as np
 
 from caption import checks
 from caption.data import CaptionedImage
-from caption.tokenizer import tokenize
-from caption.vocabulary import BOUNDARY, UNKNOWN, Vocabulary
-from extract.store.errors import InputError
+from caption.text.scoring import tokenize
+from caption.text.vocabulary import BOUNDARY, UNKNOWN, Vocabulary
+from multiview_core.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from caption.models.interface import Captioner
 from caption.precision import autocast
+from caption.training.distributed import ProcessGroup
 from caption.training.loading import Batch
 from caption.training.objectives import Measures, Objective, Outcome
-from caption.training.team import Team
 
 
 class _Pass(nn.Module):
@@ -37,16 +37,18 @@ class Gradients:
         objective: Objective,
         scaler: torch.amp.GradScaler,
         dtype: torch.dtype,
-        team: Team,
+        processes: ProcessGroup,
     ) -> None:
         """For one phase: DDP fixes which parameters are trained when it is built."""
-        self.scaler, self.dtype, self.team = scaler, dtype, team
+        self.scaler, self.dtype, self.processes = scaler, dtype, processes
         self.device = network.embedding.weight.device
         self.module: nn.Module = _Pass(network, objective)
         self._unshared = nullcontext
-        if team.size > 1:
+        if processes.size > 1:
             self.module = DistributedDataParallel(
-                self.module, process_group=team.group_for(self.device), gradient_as_bucket_view=True
+                self.module,
+                process_group=processes.group_for(self.device),
+                gradient_as_bucket_view=True,
             )
             self._unshared = self.module.no_sync  # type: ignore[assignment]
 
@@ -54,7 +56,7 @@ class Gradients:
         """Fill each parameter's `grad`, and give the measures of the whole batch."""
         *earlier, last = batches
         outcomes, guess = [], 0
-        with self.team.together() as words:
+        with self.processes.together() as words:
             for batch in earlier:
                 with self._unshared():
                     outcomes.append(outcome := self._forward(batch, seed))
@@ -64,7 +66,7 @@ class Gradients:
                     self._backward(outcome, outcome.words / guess)
             outcomes.append(outcome := self._forward(last, seed))
             words.count = sum(outcome.words for outcome in outcomes) * last.part.counts
-        per_process = words.count / self.team.size  # DDP takes the mean over processes
+        per_process = words.count / self.processes.size  # DDP takes the mean over processes
         if earlier:
             gradients = [p.grad for p in self.module.parameters() if p.grad is not None]
             torch._foreach_mul_(gradients, guess / per_process)
@@ -86,7 +88,7 @@ class Gradients:
     def _measures(
         self, batches: Sequence[Batch], outcomes: Sequence[Outcome], words: int
     ) -> Measures:
-        if len(outcomes) == self.team.size == 1:
+        if len(outcomes) == self.processes.size == 1:
             measures = outcomes[0].per_word | outcomes[0].per_image
             return {name: value.detach() for name, value in measures.items()}
         shares = []
@@ -97,6 +99,6 @@ class Gradients:
             share += [value.float() * by_images for value in outcome.per_image.values()]
             shares.append(torch.stack(share) * part.counts)
         sums = torch.stack(shares).sum(dim=0)
-        if self.team.size > 1:
-            dist.all_reduce(sums, group=self.team.group_for(self.device))
+        if self.processes.size > 1:
+            dist.all_reduce(sums, group=self.processes.group_for(self.device))
         return dict(zip([*outcome.per_word, *outcome.per_image], sums, strict=True))

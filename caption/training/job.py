@@ -12,22 +12,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from caption.data import read_captions
-from caption.glove import read_glove
+from caption.data import CaptionFiles
 from caption.inputs import ModelInputs
 from caption.models.interface import Architecture, Captioner
 from caption.saved_model import ModelSpec, SavedModel, architecture_name
+from caption.text.glove import read_glove
+from caption.text.vocabulary import Vocabulary
 from caption.training.corpus import Corpus
+from caption.training.distributed import ProcessGroup
 from caption.training.loading import Loader
 from caption.training.presets import PRESETS, choose_preset
 from caption.training.run_folder import RunFolder, describe_environment
 from caption.training.settings import Settings, read_config
-from caption.training.team import Team
 from caption.training.trainer import Trainer
-from caption.vocabulary import Vocabulary
-from extract.store.errors import InputError
-from extract.store.keys import show_keys
 from extract.store.store import FeatureStore
+from multiview_core.errors import InputError
+from multiview_core.files.keys import show_keys
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ Vectors = dict[str, np.ndarray]
 @dataclass(frozen=True)
 class TrainingRequest:
     features: Path
-    captions: Sequence[Path]
+    captions: CaptionFiles
     out: Path
     config: str | Path | None = None
     """A preset or a file."""
@@ -47,8 +47,6 @@ class TrainingRequest:
     init: Path | None = None
     """A saved model to start from."""
     glove: Path | None = None
-    image_column: str | None = None
-    caption_column: str | None = None
     overwrite: bool = False
 
 
@@ -70,24 +68,30 @@ def train(
     device: torch.device,
     dtype: torch.dtype,
     fetch_glove: Callable[[], Path],
-    team: Team,
+    processes: ProcessGroup,
 ) -> dict[str, Any]:
     """Train or resume, and give the best epoch's metrics. `fetch_glove` stands in for `--glove`."""
     folder = RunFolder(request.out)
-    stored = None if request.overwrite else team.lead(folder.stored_config)
-    with team.together():
+    stored = None if request.overwrite else processes.lead(folder.stored_config)
+    with processes.together():
         plan, network = _prepare(request, stored, device, fetch_glove)
     config = {"preset": plan.preset, **plan.settings.flat()}
-    _require_same(team, config | plan.data | {"device": device.type, "precision": dtype})
-    environment = describe_environment(device, dtype, team.size)
+    _require_same(processes, config | plan.data | {"device": device.type, "precision": dtype})
+    environment = describe_environment(device, dtype, processes.size)
     with ExitStack() as stack:
-        with team.together():
-            if team.leads:
+        with processes.together():
+            if processes.leads:
                 stack.enter_context(folder.held())
                 folder.begin(config, plan.data, plan.spec, environment, overwrite=request.overwrite)
-        _announce(plan, network, team)
+        _announce(plan, network, processes)
         trainer = Trainer(
-            network.to(device), plan.settings, plan.training, plan.validation, folder, dtype, team
+            network.to(device),
+            plan.settings,
+            plan.training,
+            plan.validation,
+            folder,
+            dtype,
+            processes,
         )
         started = time.monotonic()
         best = trainer.run().best
@@ -147,8 +151,8 @@ def _prepare(
     return _Plan(preset, settings, spec, data, *loaders), _initialise(spec, vectors, initial)
 
 
-def _require_same(team: Team, own: Mapping[str, Any]) -> None:
-    first, *others = team.gather(own)
+def _require_same(processes: ProcessGroup, own: Mapping[str, Any]) -> None:
+    first, *others = processes.gather(own)
     for rank, other in enumerate(others, 1):
         if differing := [name for name, value in first.items() if other.get(name) != value]:
             raise InputError(
@@ -157,7 +161,7 @@ def _require_same(team: Team, own: Mapping[str, Any]) -> None:
             )
 
 
-def _announce(plan: _Plan, network: Captioner, team: Team) -> None:
+def _announce(plan: _Plan, network: Captioner, processes: ProcessGroup) -> None:
     corpus, batch_size = plan.training.corpus, plan.settings.training.batch_size
     counts = len(corpus), corpus.captions, len(plan.validation.corpus)
     device = plan.training.device
@@ -167,12 +171,12 @@ def _announce(plan: _Plan, network: Captioner, team: Team) -> None:
         *(f"{count:,}" for count in counts),
         *(", ".join(plan.spec.inputs.names), f"{len(plan.spec.vocabulary.words):,}"),
         sum(p.numel() for p in network.parameters()) / 1e6,
-        device if team.size == 1 else f"{device.type} in {team.size} processes",
+        device if processes.size == 1 else f"{device.type} in {processes.size} processes",
     )
-    if batch_size < team.size:
+    if batch_size < processes.size:
         log.warning(
             "batch_size (%d) is the total of all %d processes, so some have no image. Raise it.",
-            *(batch_size, team.size),
+            *(batch_size, processes.size),
         )
 
 
@@ -186,9 +190,7 @@ def _read_corpora(
         )
     if partial := max(len(store.table(view).rows) for view in views) - len(keys):
         log.warning("Leaving out %d images that lack one of the views.", partial)
-    captions = read_captions(
-        request.captions, image_column=request.image_column, caption_column=request.caption_column
-    )
+    captions = request.captions.read()
     matched = captions.match(keys)
     training, validation = (Corpus(captions.split(matched, n), matched) for n in ("train", "val"))
     if not set(training.keys).isdisjoint(validation.keys):

@@ -12,12 +12,12 @@ from caption.batches import CaptionBatch, RegionBatch, pinned, to_device
 from caption.inputs import read_records
 from caption.saved_model import ModelSpec
 from caption.training.corpus import NumberedCorpus
-from caption.training.parts import Part
+from caption.training.microbatches import Microbatch
 from caption.training.region_dropout import RegionDropout
-from extract.store.errors import DamagedStoreError
-from extract.store.hardware import usable_cores
 from extract.store.record import Record
 from extract.store.store import FeatureStore
+from multiview_core.errors import DamagedStoreError
+from multiview_core.jobs.cores import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    part: Part
+    part: Microbatch
     views: list[RegionBatch]
     captions: CaptionBatch
 
@@ -38,11 +38,11 @@ class Loader:
     device: torch.device
 
     def batches(
-        self, plan: Iterable[Sequence[Part]], dropout: RegionDropout | None = None
+        self, plan: Iterable[Sequence[Microbatch]], dropout: RegionDropout | None = None
     ) -> Generator[list[Batch], None, None]:
         """A batch for each part of each step. It depends on nothing else, nor on timing."""
 
-        def load(part: Part) -> Batch:
+        def load(part: Microbatch) -> Batch:
             inputs, limit = self.spec.inputs, self.spec.decoding.max_length
             records = [self._read(self.corpus.keys[i]) for i in part.images]
             captions = CaptionBatch.of([self.corpus.targets(i, limit) for i in part.images])

@@ -19,11 +19,11 @@ from caption.decoding.rules import DecodingConfig, Hypothesis
 from caption.decoding.sampling import sample
 from caption.metrics.cider import CiderD
 from caption.models.interface import Captioner
+from caption.text.vocabulary import BOUNDARY, UNKNOWN
 from caption.training.corpus import NumberedCorpus
 from caption.training.loading import Batch
-from caption.training.parts import Part
-from caption.vocabulary import BOUNDARY, UNKNOWN
-from extract.store.errors import InputError
+from caption.training.microbatches import Microbatch
+from multiview_core.errors import InputError
 
 Measures = dict[str, Tensor]
 """Scalars to log, of which `loss` is the one to minimise."""
@@ -133,7 +133,7 @@ class SelfCritical:
         return Outcome(len(captions.targets), losses, {"reward": reward})
 
     def write(
-        self, network: Captioner, encoded: Any, part: Part, seed: int, device: torch.device
+        self, network: Captioner, encoded: Any, part: Microbatch, seed: int, device: torch.device
     ) -> list[list[Hypothesis]]:
         """Each image's samples, and after them its greedy caption if that is the baseline."""
         images, count, steps = len(part.images), self.config.samples, self.decoding.max_length + 1

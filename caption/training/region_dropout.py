@@ -6,7 +6,7 @@ import numpy as np
 
 from caption.batches import RegionBatch
 from caption.inputs import ModelInputs
-from caption.training.parts import Part
+from caption.training.microbatches import Microbatch
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore
@@ -22,7 +22,7 @@ class RegionDropout:
             for view in inputs.views
         ]
 
-    def batch(self, part: Part, images: Sequence[Mapping[str, Record]]) -> list[RegionBatch]:
+    def batch(self, part: Microbatch, images: Sequence[Mapping[str, Record]]) -> list[RegionBatch]:
         """One batch per view. Aligned views lose the same regions, and a summary always stays."""
         inputs, batches = self.inputs, []
         for number, view in enumerate(inputs.views):

@@ -14,10 +14,15 @@ import torch
 from torch import Tensor
 
 from caption.saved_model import SPEC_NAME, WEIGHTS_NAME, ModelSpec, read_tensors, write_tensors
-from extract.store.errors import InputError
-from extract.store.files import exclusive, json_bytes, remove_abandoned, write_bytes, write_json
-from extract.store.manifest import read_versioned
-from extract.store.text import parse_json, read_json, read_text
+from multiview_core.errors import InputError
+from multiview_core.files.atomic import (
+    exclusive,
+    json_bytes,
+    remove_abandoned,
+    write_bytes,
+    write_json,
+)
+from multiview_core.files.text import parse_json, read_json, read_text, read_versioned
 
 FORMAT_VERSION = 1
 CONFIG_NAME, RUN_NAME, STATE_NAME = "config.json", "run.json", "state.safetensors"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from caption import checks
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 
 @dataclass(frozen=True)

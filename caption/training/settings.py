@@ -17,9 +17,9 @@ from caption.training.corpus import WordConfig
 from caption.training.objectives import SelfCriticalConfig
 from caption.training.presets import PRESETS
 from caption.training.schedule import TrainingConfig
-from extract.store.config_text import parse_toml, parse_yaml
-from extract.store.errors import InputError
-from extract.store.text import parse_json, read_text
+from multiview_core.errors import InputError
+from multiview_core.files.configs import parse_toml, parse_yaml
+from multiview_core.files.text import parse_json, read_text
 
 DEFAULT_ARCHITECTURE = "transformer"
 _PARSERS: dict[str, Callable[[str, str], Any]] = {".json": parse_json, ".toml": parse_toml}

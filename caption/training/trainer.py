@@ -20,19 +20,19 @@ from caption.models.interface import Captioner
 from caption.precision import autocast
 from caption.saved_model import WEIGHTS_NAME, read_tensors, write_tensors
 from caption.training.curves import Curves
+from caption.training.distributed import ProcessGroup, Stopped
 from caption.training.gradients import Gradients
 from caption.training.loading import Batch, Loader
+from caption.training.microbatches import cut
 from caption.training.objectives import CrossEntropy, Measures, Objective, SelfCritical
 from caption.training.optimization import Optimization
-from caption.training.parts import cut
 from caption.training.region_dropout import RegionDropout
 from caption.training.run_folder import CURVES_NAME, Progress, RunFolder
 from caption.training.settings import Settings
-from caption.training.team import Stopped, Team
 from caption.training.validation import Validator
-from extract.store.errors import InputError, JobError
-from extract.store.progress import track
-from extract.store.stopping import deferred_stop
+from multiview_core.errors import InputError, JobError
+from multiview_core.jobs.progress import track
+from multiview_core.jobs.signals import deferred_stop
 
 log = logging.getLogger(__name__)
 
@@ -57,11 +57,11 @@ class Trainer:
         validation: Loader,
         folder: RunFolder,
         dtype: torch.dtype,
-        team: Team,
+        processes: ProcessGroup,
     ) -> None:
         self.network, self.settings, self.config = network, settings, settings.training
-        self.loader, self.validate = training, Validator(validation, team)
-        self.folder, self.dtype, self.team = folder, dtype, team
+        self.loader, self.validate = training, Validator(validation, processes)
+        self.folder, self.dtype, self.processes = folder, dtype, processes
         self.dropout = None
         if share := self.config.region_dropout:
             keys = training.corpus.keys
@@ -80,12 +80,12 @@ class Trainer:
         self._save_due = time.monotonic() + self.config.checkpoint_seconds
 
     def run(self) -> Progress:
-        saved = self.team.lead(self.folder.load_state)
+        saved = self.processes.lead(self.folder.load_state)
         if saved:
             self.progress, self._saved_step = saved[0], saved[0].step
         first = max((line["epoch"] for line in self.progress.history), default=0) + 1
         if first > self.epochs:
-            self.team.lead(lambda: self.folder.save_metrics(self.progress))
+            self.processes.lead(lambda: self.folder.save_metrics(self.progress))
             log.info("%s has finished its %d epochs already.", self.folder.path, self.epochs)
             return self.progress
         if saved and not saved[1]:
@@ -97,7 +97,7 @@ class Trainer:
         if saved:
             log.info("Resuming at step %d of %d in epoch %d.", done, self.steps_per_epoch, first)
 
-        self.team.lead(self._open_curves)
+        self.processes.lead(self._open_curves)
         with deferred_stop() as self._stop_requested:
             try:
                 with self._saving_if_interrupted():
@@ -116,7 +116,7 @@ class Trainer:
             except Stopped:
                 pass  # the signal takes effect after the block
             except FloatingPointError:
-                kept = self.team.lead(lambda: self._saved_step)
+                kept = self.processes.lead(lambda: self._saved_step)
                 raise JobError(
                     f"Training stopped: the loss or a weight is not finite, by step "
                     f"{self.progress.step}. {self.folder.path} keeps its last good state (step "
@@ -137,7 +137,7 @@ class Trainer:
         try:
             yield
         except (Stopped, InputError):
-            self.team.lead(save)
+            self.processes.lead(save)
             raise
 
     def _check_stop(self) -> None:
@@ -156,7 +156,7 @@ class Trainer:
         if second:
             objective = SelfCritical(settings.self_critical, self.loader.corpus, settings.decoding)
             if self.progress.history:
-                best = self.team.lead(lambda: read_tensors(self.folder.path / WEIGHTS_NAME)[0])
+                best = self.processes.lead(lambda: read_tensors(self.folder.path / WEIGHTS_NAME)[0])
                 self.network.load_state_dict(best)
         tuning = settings.words.tune_embedding
         self.network.embedding.requires_grad_(tuning == "always" or (second and tuning != "never"))
@@ -164,7 +164,7 @@ class Trainer:
             self.network, self.config, self.steps_per_epoch, self.dtype
         )
         self.gradients = Gradients(
-            self.network, objective, self.optimization.scaler, self.dtype, self.team
+            self.network, objective, self.optimization.scaler, self.dtype, self.processes
         )
         if second and not self.progress.history:  # the model from --init is the one to beat
             self._finish(0)
@@ -181,11 +181,13 @@ class Trainer:
 
     def _take_steps(self, epoch: int) -> None:
         """Those that the epoch has left."""
-        config, progress, team = self.config, self.progress, self.team
+        config, progress, processes = self.config, self.progress, self.processes
         order = np.random.default_rng([config.seed, epoch]).permutation(len(self.loader.corpus))
         numbers = range(progress.step - (epoch - 1) * self.steps_per_epoch, self.steps_per_epoch)
         wholes = {n: order[n * config.batch_size :][: config.batch_size] for n in numbers}
-        plan = (cut(wholes[n], (config.seed, epoch, n), team, self.accumulation) for n in numbers)
+        plan = (
+            cut(wholes[n], (config.seed, epoch, n), processes, self.accumulation) for n in numbers
+        )
         second = self._is_self_critical(epoch)
         phase_start = config.epochs * self.steps_per_epoch if second else 0
         with (
@@ -193,7 +195,7 @@ class Trainer:
             closing(self.loader.batches(plan, self.dropout)) as loaded,
         ):
             for whole in wholes.values():
-                with team.together():
+                with processes.together():
                     self._keep_up()
                     self._check_stop()
                     asked = time.monotonic()
@@ -207,12 +209,12 @@ class Trainer:
                 measures = self._fill_gradients(batches)
                 progress.step += 1
                 self.optimization.step(self.rate, progress.step - phase_start)
-                if team.leads:
+                if processes.leads:
                     self._unread.append(measures)
                 self.images_seen += len(whole)
                 self.seconds_in_steps += time.monotonic() - asked
                 advance(len(whole))
-            with team.together():
+            with processes.together():
                 self._keep_up()
                 self._read_measures()
 
@@ -220,7 +222,9 @@ class Trainer:
         try:
             return self.gradients(batches, (self.config.seed, self.progress.step))
         except torch.OutOfMemoryError as error:
-            if self.team.size > 1:  # the others may be inside an exchange, and cannot turn back
+            if (
+                self.processes.size > 1
+            ):  # the others may be inside an exchange, and cannot turn back
                 error.add_note("Run the same command with a higher --set accumulation to resume.")
                 raise
             if all(len(batch.part.images) == 1 for batch in batches):
@@ -240,10 +244,10 @@ class Trainer:
     def _finish(self, epoch: int) -> None:
         if epoch == self.config.epochs + 1:
             # A resumed run must not begin this phase from a model that it made.
-            self.team.lead(self._save)
+            self.processes.lead(self._save)
         with autocast(self.loader.device, self.dtype):
             scores = self.validate(self.optimization.kept, self._check_stop)
-        self.progress.history = self.team.lead(lambda: self._record(epoch, scores))
+        self.progress.history = self.processes.lead(lambda: self._record(epoch, scores))
 
     def _record(self, epoch: int, scores: dict[str, float]) -> list[dict[str, Any]]:
         """Save the model if it is the best, then the state that says so. Gives the history."""

@@ -11,38 +11,38 @@ import torch.nn.functional as F
 from caption.decoding.beam import beam_search
 from caption.metrics.cider import CiderD
 from caption.models.interface import Captioner
+from caption.training.distributed import ProcessGroup
 from caption.training.loading import Batch, Loader
-from caption.training.parts import Part
-from caption.training.team import Team
-from extract.store.progress import track
+from caption.training.microbatches import Microbatch
+from multiview_core.jobs.progress import track
 
 BATCH_SIZE = 32
 
 
 class Validator:
-    def __init__(self, loader: Loader, team: Team) -> None:
+    def __init__(self, loader: Loader, processes: ProcessGroup) -> None:
         """The processes take the batches in turn, and all get the same scores."""
-        self.loader, self.team = loader, team
+        self.loader, self.processes = loader, processes
         self.cider = CiderD([loader.corpus.references(i) for i in range(len(loader.corpus))])
 
     @torch.no_grad()
     def __call__(self, network: Captioner, check_stop: Callable[[], None]) -> dict[str, float]:
         """CIDEr (×100) of beam search's captions, and the references' loss per token."""
         network.eval()
-        team, images = self.team, np.arange(len(self.loader.corpus))
-        starts = range(0, len(images), BATCH_SIZE)[team.rank :: team.size]
-        plan = [[Part(images, slice(start, start + BATCH_SIZE))] for start in starts]
+        processes, images = self.processes, np.arange(len(self.loader.corpus))
+        starts = range(0, len(images), BATCH_SIZE)[processes.rank :: processes.size]
+        plan = [[Microbatch(images, slice(start, start + BATCH_SIZE))] for start in starts]
         results = {}
         with (
-            team.together(),
+            processes.together(),
             track("Validating", len(images)) as advance,
             closing(self.loader.batches(plan)) as batches,
         ):
             for start, (batch,) in zip(starts, batches, strict=True):
                 check_stop()
                 results[start] = self._score(network, batch)
-                advance(min(BATCH_SIZE * team.size, len(images) - start))
-        for share in team.gather(results):
+                advance(min(BATCH_SIZE * processes.size, len(images) - start))
+        for share in processes.gather(results):
             results |= share
         captions, loss, tokens = [], 0.0, 0
         for _, (found, batch_loss, batch_tokens) in sorted(results.items()):

@@ -16,9 +16,9 @@ import detectron2
 import yaml
 from detectron2.config import CfgNode, get_cfg
 
-from extract.store.config_text import parse_yaml
-from extract.store.errors import InputError
-from extract.store.text import read_text
+from multiview_core.errors import InputError
+from multiview_core.files.configs import parse_yaml
+from multiview_core.files.text import read_text
 
 log = logging.getLogger(__name__)
 

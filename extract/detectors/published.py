@@ -8,19 +8,19 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from extract.checkpoint import load_strictly, read_checkpoint
 from extract.detectors import vocabulary
 from extract.detectors.quiet import quiet
 from extract.detectors.selection import NMS_THRESHOLD, or_whole_image, select_regions
 from extract.detectors.two_stage import TwoStageDetector
-from extract.download import download
 from extract.resize import Method, Resize
-from extract.store.errors import InputError
 from extract.store.record import Regions
 from extract.tuning.transfer import upload
 from extract.tuning.tuner import Tuner
 from extract.views.base import Picture, View, ViewRequest
-from extract.weights import WeightsFile, cache_folder
+from multiview_core.errors import InputError
+from multiview_core.weights.checkpoint import load_strictly, read_checkpoint
+from multiview_core.weights.download import download
+from multiview_core.weights.search import WeightsFile, cache_folder
 
 SHORT_SIDE, LONG_SIDE = 600, 1000
 

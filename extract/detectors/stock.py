@@ -18,18 +18,18 @@ from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes, ImageList
 from torch import Tensor
 
-from extract.checkpoint import load_strictly, read_checkpoint
 from extract.detectors.attribute_rcnn import AttributeRCNN
 from extract.detectors.config import inference_settings, make_config
 from extract.detectors.quiet import quiet
 from extract.detectors.selection import or_whole_image, select_regions
 from extract.resize import ImageSize, Resize
-from extract.store.errors import InputError
 from extract.store.record import Regions
 from extract.tuning.transfer import upload
 from extract.tuning.tuner import Tuner
 from extract.views.base import Picture, View, ViewRequest
-from extract.weights import WeightsFile
+from multiview_core.errors import InputError
+from multiview_core.weights.checkpoint import load_strictly, read_checkpoint
+from multiview_core.weights.search import WeightsFile
 
 Maps = dict[str, Tensor]
 

@@ -18,7 +18,7 @@ from extract.images.listing import RAW_SUFFIXES
 from extract.images.location import parse_location
 from extract.resize import Resize
 from extract.store.record import Source, content_hash
-from extract.store.tars import UnreadableMember
+from multiview_core.files.tars import UnreadableMember
 
 MAX_PIXELS = 300_000_000
 MAX_FILE_BYTES = 2 << 30

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from extract.images.location import member_location, parse_location, size_and_time
-from extract.store.errors import InputError
-from extract.store.keys import show_keys
-from extract.store.lists import listed_paths
-from extract.store.tars import (
+from multiview_core.errors import InputError
+from multiview_core.files.keys import show_keys
+from multiview_core.files.lists import listed_paths
+from multiview_core.files.tars import (
     COMPRESSED,
     Member,
     UnreadableMember,
@@ -20,7 +20,7 @@ from extract.store.tars import (
     is_tar_name,
     read_contents,
 )
-from extract.store.text import read_text
+from multiview_core.files.text import read_text
 
 log = logging.getLogger(__name__)
 

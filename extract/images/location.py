@@ -6,7 +6,7 @@ holds, with the tar's path first.
 
 from pathlib import Path
 
-from extract.store.tars import Member
+from multiview_core.files.tars import Member
 
 
 def member_location(tar: str, name: str, member: Member) -> str:

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 
 from extract.images.decode import Decoded, UnreadableImage
 from extract.resize import Resize
-from extract.store.errors import JobError
+from multiview_core.errors import JobError
 
 PREFETCH_BYTES = 256 << 20
 PREFETCH_IMAGES = 256

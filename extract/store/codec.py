@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from extract.store.errors import DamagedStoreError
 from extract.store.record import ARRAY_TYPES, Record, Regions, Source
+from multiview_core.errors import DamagedStoreError
 
 MAGIC = b"MVC1"
 _PREFIX = struct.Struct("<4sII")  # magic, CRC-32 of all that follows it, header length

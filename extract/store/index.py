@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from extract.store import codec
-from extract.store.errors import DamagedStoreError
 from extract.store.record import HASH_BYTES, Source
+from multiview_core.errors import DamagedStoreError
 
 COLUMNS = np.dtype(
     [

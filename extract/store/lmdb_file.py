@@ -13,7 +13,7 @@ from typing import Any
 
 import lmdb
 
-from extract.store.errors import DamagedStoreError, InputError
+from multiview_core.errors import DamagedStoreError, InputError
 
 _PAGE = struct.Struct("<Q2xHH2x")  # page number, kind, end of the node offsets
 _META = struct.Struct("<16xII16xI84xQQQ")  # magic, format, page size, root, last page, transaction

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from extract.store.errors import InputError, JobError
-from extract.store.files import exclusive, remove_abandoned
 from extract.store.manifest import StoreManifest, view_folder
-from extract.store.progress import Advance, track
 from extract.store.shard import Shard
 from extract.store.store import FeatureStore
 from extract.store.table import ViewTable
 from extract.store.writer import SHARD_BYTES, StoreWriter
+from multiview_core.errors import InputError, JobError
+from multiview_core.files.atomic import exclusive, remove_abandoned
+from multiview_core.jobs.progress import Advance, track
 
 log = logging.getLogger(__name__)
 

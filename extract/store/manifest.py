@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from extract.store.errors import DamagedStoreError, InputError
-from extract.store.text import read_json
+from multiview_core.errors import DamagedStoreError, InputError
+from multiview_core.files.text import read_versioned
 
 FORMAT_VERSION = 1
 MODES = ("amv", "umv")
@@ -94,20 +94,6 @@ def _differences(ours: Any, theirs: Any, name: str) -> Iterator[str]:
 def _brief(value: Any) -> str:
     text = "absent" if value is None else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 40 else text[:39] + "…"
-
-
-def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """A JSON object whose `format_version` this release can read."""
-    content = read_json(path)
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if not isinstance(version, int) or version < 1:
-        raise InputError(f"{path} is damaged: it has no format_version.")
-    if version > newest:
-        raise InputError(
-            f"{path} has format version {version}, and this release reads up to {newest}. "
-            "Upgrade multiview-caption."
-        )
-    return content
 
 
 def view_folder(store: Path, name: str) -> Path:

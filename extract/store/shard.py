@@ -14,10 +14,10 @@ from pathlib import Path
 import lmdb
 
 from extract.store import codec
-from extract.store.errors import DamagedStoreError
-from extract.store.files import partial_path, sync, write_bytes
 from extract.store.index import Entry, ShardIndex
 from extract.store.lmdb_file import open_for_writing, read_value
+from multiview_core.errors import DamagedStoreError
+from multiview_core.files.atomic import partial_path, sync, write_bytes
 
 SHARD_SUFFIX, INDEX_SUFFIX = ".mdb", ".index"
 _INDEX_KEY = b"index"

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from extract.store.errors import DamagedStoreError, InputError
-from extract.store.files import write_json_once
 from extract.store.lmdb_file import writable_name
 from extract.store.manifest import (
     STORE_MANIFEST,
@@ -20,9 +18,11 @@ from extract.store.manifest import (
     view_folder,
 )
 from extract.store.record import Record
-from extract.store.skipped import SKIPPED_NAME
 from extract.store.table import ViewTable
-from extract.store.text import read_json
+from multiview_core.errors import DamagedStoreError, InputError
+from multiview_core.files.atomic import write_json_once
+from multiview_core.files.text import read_json
+from multiview_core.jobs.skipped import SKIPPED_NAME
 
 _READ_ATTEMPTS = 5
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from extract.store import codec
-from extract.store.errors import DamagedStoreError
 from extract.store.index import COLUMNS, Entry
 from extract.store.record import Record
 from extract.store.shard import INDEX_SUFFIX, SHARD_SUFFIX, Shard
+from multiview_core.errors import DamagedStoreError
 
 REPAIR_ADVICE = (
     "To repair the store, delete each damaged .mdb file and run the extraction or import again. "

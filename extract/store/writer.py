@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from types import TracebackType
 
 from extract.store import codec
-from extract.store.errors import InputError
-from extract.store.files import remove_abandoned
 from extract.store.index import Entry
 from extract.store.manifest import view_folder
 from extract.store.record import Record
 from extract.store.shard import OpenShard
 from extract.store.store import FeatureStore
+from multiview_core.errors import InputError
+from multiview_core.files.atomic import remove_abandoned
 
 SHARD_IMAGES = 10_000
 SHARD_BYTES = 2 << 30

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from extract.resize import MAX_SIDE, ImageSize, Resize
-from extract.store.errors import InputError
 from extract.store.record import Regions
 from extract.tuning.processor import float_type
 from extract.tuning.tuner import Tuner
-from extract.weights import WeightsFile, WeightsSearch
+from multiview_core.errors import InputError
+from multiview_core.weights.search import WeightsFile, WeightsSearch
 
 SCORE_THRESHOLD = 0.2
 

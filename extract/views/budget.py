@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from extract.store.errors import InputError
-from extract.weights import WeightsFile
+from multiview_core.errors import InputError
+from multiview_core.weights.search import WeightsFile
 
 MAX_TENSORS = 20_000
 SPARE_VALUES = 1 << 28

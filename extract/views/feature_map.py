@@ -13,10 +13,10 @@ import torch.nn.functional as F
 from torchvision.ops import roi_align
 
 from extract.resize import Resize
-from extract.store.errors import InputError
 from extract.store.record import Regions
 from extract.tuning.transfer import upload
 from extract.views.base import Picture, View, ViewRequest
+from multiview_core.errors import InputError
 
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 MIN_CELL_PIXELS = 28

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from extract.store.text import read_json
 from extract.views.base import View, ViewRequest
 from extract.views.feature_map import IMAGENET
 from extract.views.hub_backbone import HubBackbone
 from extract.views.hub_detector import HubDetector
 from extract.views.hub_files import hub_file
 from extract.views.transformers_model import plain_config
+from multiview_core.files.text import read_json
 
 
 def load(request: ViewRequest) -> View:

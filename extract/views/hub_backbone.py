@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from extract.store.errors import InputError
 from extract.views.base import ViewRequest
 from extract.views.feature_map import IMAGENET, GridView, squash, tokens_to_map
 from extract.views.hub_files import find_weights
 from extract.views.transformers_model import build_model
+from multiview_core.errors import InputError
 
 _DINOV2_SMALL = {
     "architectures": ["Dinov2Model"],

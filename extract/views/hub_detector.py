@@ -13,7 +13,6 @@ from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 from torchvision.ops import box_convert
 
 from extract.resize import Resize
-from extract.store.errors import InputError
 from extract.store.record import Regions
 from extract.tuning.tuner import Tuner
 from extract.views.base import Picture, ViewRequest
@@ -21,6 +20,7 @@ from extract.views.feature_map import IMAGENET, FeatureMapView, pool_boxes
 from extract.views.folding import fold_resnet
 from extract.views.hub_files import find_weights
 from extract.views.transformers_model import build_model
+from multiview_core.errors import InputError
 
 SHORT_SIDE = 480
 """The smallest scale that DETR was trained at: about a third of the work of its usual 800."""

@@ -9,9 +9,9 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub import errors
 
-from extract.store.errors import InputError
 from extract.views.base import ViewRequest
-from extract.weights import WeightsFile
+from multiview_core.errors import InputError
+from multiview_core.weights.search import WeightsFile
 
 log = logging.getLogger(__name__)
 

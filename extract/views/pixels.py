@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torchvision.ops import roi_align
 
-from extract.store.errors import InputError
 from extract.store.record import Regions
 from extract.views.base import Picture, View, ViewRequest
 from extract.views.feature_map import cell_boxes, squash
-from extract.weights import NO_WEIGHTS
+from multiview_core.errors import InputError
+from multiview_core.weights.search import NO_WEIGHTS
 
 SIDE, GRID = 64, 8
 

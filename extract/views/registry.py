@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 if TYPE_CHECKING:
     from extract.views.base import View, ViewRequest

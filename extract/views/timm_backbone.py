@@ -6,12 +6,12 @@ from typing import Any
 import timm
 import torch
 
-from extract.checkpoint import read_checkpoint
-from extract.store.errors import InputError
 from extract.views.base import ViewRequest
 from extract.views.feature_map import GridView, squash, tokens_to_map
 from extract.views.folding import fold_resnet
 from extract.views.hub_files import WEIGHTS_NAMES, find_weights
+from multiview_core.errors import InputError
+from multiview_core.weights.checkpoint import read_checkpoint
 
 _MODELS = {"r50": "resnet50.a1_in1k", "r18": "resnet18.a1_in1k", "vgg16": "vgg16.tv_in1k"}
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from extract.detectors.quiet import quiet
 from extract.detectors.stock import Blueprint, detector_view
 from extract.detectors.training.folder import DetectorFolder
-from extract.store.errors import InputError
 from extract.views.base import View, ViewRequest
 from extract.views.budget import within_budget
-from extract.weights import WEIGHTS_VARIABLE
+from multiview_core.errors import InputError
+from multiview_core.weights.search import WEIGHTS_VARIABLE
 
 
 @quiet()

@@ -8,11 +8,11 @@ import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 
-from extract.checkpoint import read_checkpoint
-from extract.store.errors import InputError
 from extract.views.base import ViewRequest
 from extract.views.budget import within_budget
-from extract.weights import WeightsFile
+from multiview_core.errors import InputError
+from multiview_core.weights.checkpoint import read_checkpoint
+from multiview_core.weights.search import WeightsFile
 
 # Settings that say nothing about the features, or that could make transformers fetch code.
 _DROPPED = (

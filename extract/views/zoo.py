@@ -7,15 +7,15 @@ from pathlib import Path
 from detectron2.config import CfgNode
 from detectron2.data import MetadataCatalog
 
-from extract.checkpoint import read_checkpoint
 from extract.detectors.config import read_config, zoo_configs
 from extract.detectors.quiet import quiet
 from extract.detectors.stock import Blueprint, detector_view
-from extract.download import download
-from extract.store.errors import InputError
 from extract.views.base import View, ViewRequest
 from extract.views.budget import within_budget
-from extract.weights import WeightsFile, cache_folder
+from multiview_core.errors import InputError
+from multiview_core.weights.checkpoint import read_checkpoint
+from multiview_core.weights.download import download
+from multiview_core.weights.search import WeightsFile, cache_folder
 
 log = logging.getLogger(__name__)
 

@@ -10,20 +10,20 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from caption.captioning import Choice
-from caption.data import default_captions, read_captions
+from caption.captioning import SamplingOptions
+from caption.data import CaptionFiles, default_captions
 from caption.data.splits import split_named
 from extract.boxes import read_boxes
 from extract.cluster import first_file
 from extract.images.listing import list_images
-from extract.store.errors import InputError
-from extract.store.keys import coco_id, show_keys
-from extract.store.parts import Part
-from extract.store.paths import PathName, as_paths
-from extract.store.progress import Advance, track
 from extract.store.record import content_hash
-from extract.store.skipped import Skipped, log_skipped, write_skipped
-from extract.store.summary import log_summary
+from multiview_core.errors import InputError
+from multiview_core.files.keys import coco_id, show_keys
+from multiview_core.files.paths import PathName, as_paths
+from multiview_core.jobs.job_array import JobPart
+from multiview_core.jobs.progress import Advance, track
+from multiview_core.jobs.skipped import Skipped, log_skipped, write_skipped
+from multiview_core.jobs.summary import log_summary
 from pipelines.captioning.journal import Journal, Line
 from pipelines.captioning.model import load_writer
 from pipelines.captioning.outputs import (
@@ -77,8 +77,8 @@ def caption_images(
         raise InputError("--features takes the place of IMAGES, --boxes and --weights.")
     if features and format == "txt" and target is None:
         raise InputError("A store has no images to put sidecars beside. Give --out a folder.")
-    choice = Choice.taken_from(options)
-    part = None if shard is None else Part.parse(shard)
+    choice = SamplingOptions.taken_from(options)
+    part = None if shard is None else JobPart.parse(shard)
     split = split and split_named(split)
     if choice.n_best > 1 and format != "jsonl":
         raise InputError(f"The format {format} holds one caption per image. --n-best needs jsonl.")
@@ -192,7 +192,7 @@ def _select(
     if not captions and split is None:
         return keys, {}
     paths = as_paths(captions or default_captions())
-    references = read_captions(paths, image_column=image_column, caption_column=caption_column)
+    references = CaptionFiles.of(paths, image_column, caption_column).read()
     matched = references.match(keys, report=False)
     ids = {key: image.id for key, image in matched.items() if image.id != image.name}
     return keys if split is None else references.split(matched, split), ids

@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from extract.store.errors import InputError
-from extract.store.files import atomic_path, exclusive, json_bytes, write_json
-from extract.store.manifest import read_versioned
+from multiview_core.errors import InputError
+from multiview_core.files.atomic import atomic_path, exclusive, json_bytes, write_json
+from multiview_core.files.text import read_versioned
 
 FORMAT_VERSION = 1
 SYNC_SECONDS = 5.0

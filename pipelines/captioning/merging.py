@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from extract.store.errors import InputError
-from extract.store.keys import show_keys
-from extract.store.parts import Part
-from extract.store.skipped import Skipped, read_skipped, write_skipped
+from multiview_core.errors import InputError
+from multiview_core.files.keys import show_keys
+from multiview_core.jobs.job_array import JobPart
+from multiview_core.jobs.skipped import Skipped, read_skipped, write_skipped
 from pipelines.captioning.journal import Journal, Line, journal_path, read_lines, read_notes
 from pipelines.captioning.outputs import FileOutput, choose_format
 
@@ -74,10 +74,10 @@ def _common_settings(notes: dict[Path, dict[str, Any]]) -> dict[str, Any]:
     for part, its in others:
         if changed := [k for k in settings if its.get(k) != settings[k] and k != "shard"]:
             raise InputError(f"{part} and {first} have other settings ({', '.join(changed)}).")
-    found = {Part.parse(its["shard"]) for its in notes.values()}
+    found = {JobPart.parse(its["shard"]) for its in notes.values()}
     count, *other_counts = sorted({part.count for part in found})
     if other_counts:
         raise InputError(f"These parts are of splits into {count} and into {other_counts[0]}.")
-    if missing := [Part(n, count).name for n in range(count) if Part(n, count) not in found]:
+    if missing := [JobPart(n, count).name for n in range(count) if JobPart(n, count) not in found]:
         raise InputError(f"The output of --shard {show_keys(missing)} is not among the parts.")
     return settings

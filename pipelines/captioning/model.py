@@ -8,13 +8,13 @@ from typing import overload
 
 from PIL import Image
 
-from caption.captioning import Caption, CaptionWriter, Choice, Features
+from caption.captioning import Caption, CaptionWriter, Features, SamplingOptions
 from caption.saved_model import SavedModel
 from extract.images.decode import UnreadableImage, decode_file, decode_image
 from extract.images.listing import ImageFile
-from extract.store.errors import InputError
-from extract.store.paths import PathName
-from extract.store.skipped import Skipped
+from multiview_core.errors import InputError
+from multiview_core.files.paths import PathName
+from multiview_core.jobs.skipped import Skipped
 from pipelines.captioning.sources import PhotoSource
 from pipelines.device import asked_precision, choose_device, choose_precision
 from pipelines.model_names import STARTER, find_models
@@ -66,7 +66,7 @@ class Model:
         """
         if isinstance(images, str | PathLike | Image.Image):
             return self.caption([images], **options)[0]
-        choice = Choice.taken_from(options)
+        choice = SamplingOptions.taken_from(options)
         config, photos, captions = self._writer.decoding(choice, **options), list(images), []
         for start in range(0, len(photos), BATCH_SIZE):
             features = []

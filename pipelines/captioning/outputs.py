@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from extract.images.listing import ImageFile
-from extract.store.errors import InputError
-from extract.store.files import json_bytes, write_bytes
-from extract.store.keys import is_image_name, show_keys
-from extract.store.skipped import Skipped
+from multiview_core.errors import InputError
+from multiview_core.files.atomic import json_bytes, write_bytes
+from multiview_core.files.keys import is_image_name, show_keys
+from multiview_core.jobs.skipped import Skipped
 from pipelines.captioning.journal import Journal, Line
 
 log = logging.getLogger(__name__)

@@ -17,10 +17,10 @@ from extract.boxes import NO_BOXES
 from extract.extractor import Extracted, Extractor, Task
 from extract.images.listing import ImageFile
 from extract.recipes import rebuild_view, takes_given_boxes
-from extract.store.errors import InputError
 from extract.store.manifest import ViewInfo
-from extract.store.skipped import Skipped
 from extract.store.store import FeatureStore
+from multiview_core.errors import InputError
+from multiview_core.jobs.skipped import Skipped
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
-from caption.captioning import Caption, CaptionWriter, Choice, Features
+from caption.captioning import Caption, CaptionWriter, Features, SamplingOptions
 from caption.decoding.rules import DecodingConfig
 from caption.saved_model import SavedModel
-from extract.store.skipped import Skipped
+from multiview_core.jobs.skipped import Skipped
 from pipelines.captioning.journal import Line
 from pipelines.captioning.model import BATCH_SIZE
 from pipelines.captioning.sources import Item, PhotoSource, StoreSource
@@ -29,7 +29,7 @@ Outcome = list[Line] | Skipped
 class CaptionWork:
     models: Sequence[SavedModel]
     config: DecodingConfig
-    choice: Choice
+    choice: SamplingOptions
     stores: Sequence[Path]
     """If there are any, the work's items are keys. Otherwise they are photos, with any boxes."""
     weights: Mapping[str, Path]

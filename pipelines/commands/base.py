@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from extract.store.errors import InputError, JobError
+from multiview_core.errors import InputError, JobError
 from pipelines import console
 
 log = logging.getLogger(__name__)

@@ -2,10 +2,11 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import click
 
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 from pipelines.commands.base import Command, finish
 
 
@@ -28,19 +29,13 @@ from pipelines.commands.base import Command, finish
 @click.option("--caption-column", metavar="NAME", help="The references' column of captions.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, unrounded.")
 def main(
-    results: Path,
-    captions: tuple[Path, ...],
-    split: str | None,
-    metrics: str | None,
-    image_column: str | None,
-    caption_column: str | None,
-    as_json: bool,
+    results: Path, captions: tuple[Path, ...], metrics: str | None, as_json: bool, **flags: Any
 ) -> None:
     """Score RESULTS against reference captions, times 100 as papers print them.
 
     RESULTS has one caption per image: JSON Lines, COCO results, CSV, or a folder of .txt files.
     """
-    from caption.data import default_captions
+    from caption.data import CaptionFiles, default_captions
     from caption.evaluation import run_evaluation
 
     if not captions:
@@ -50,18 +45,12 @@ def main(
                 f"The only ./captions* here is {results} itself. "
                 "Name the references with --captions."
             )
-    evaluation = run_evaluation(
-        results,
-        captions,
-        split=split,
-        metrics=metrics,
-        image_column=image_column,
-        caption_column=caption_column,
-    )
+    files = CaptionFiles.of(captions, **flags)
+    evaluation = run_evaluation(results, files, metrics)
     if as_json:
         click.echo(json.dumps(evaluation.scores))
     else:
         for name, value in evaluation.scores.items():
             click.echo(f"{name:<8}{value:7.2f}")
-    if split is None:  # a result without references is in no split, so was not asked for
+    if files.split is None:  # a result without references is in no split, so was not asked for
         finish(evaluation.unmatched)

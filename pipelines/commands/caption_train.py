@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from extract.store import progress
+from multiview_core.jobs import progress
+from pipelines import console
 from pipelines.commands import options
 from pipelines.commands.base import Command
 from pipelines.device import local_rank
@@ -44,7 +45,7 @@ def main(**arguments: Any) -> None:
 
 def _keep_quiet() -> None:
     """The first process speaks for all. Errors still show on each."""
-    for package in ("extract", "caption", "pipelines"):
+    for package in console.PACKAGES:
         logging.getLogger(package).setLevel(logging.ERROR)
     progress.set_display(lambda title, total, unit: nullcontext(lambda count: None))
 

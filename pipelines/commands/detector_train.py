@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from extract.detectors.training.options import BACKBONES, PRESETS, TrainingOptions
-from extract.store.errors import InputError
 from extract.views.registry import require_detectron2
+from multiview_core.errors import InputError
 from pipelines import console
 from pipelines.commands.base import Command, finish
 from pipelines.device import choose_device

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from extract.store.errors import JobError
 from extract.views.registry import is_view
+from multiview_core.errors import JobError
 from pipelines.commands.base import Group, finish
 from pipelines.commands.options import PATH, comma_separated
 

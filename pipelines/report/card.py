@@ -11,7 +11,7 @@ import numpy as np
 
 from caption.explaining import Explanation
 from caption.inputs import ModelInputs
-from caption.tokenizer import detokenize
+from caption.text.scoring import detokenize
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record
 from pipelines.report import pictures

@@ -7,11 +7,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from caption.captioning import Choice, Features
-from caption.data import default_captions, read_captions
+from caption.captioning import Features, SamplingOptions
+from caption.data import CaptionFiles
 from caption.explaining import explain
 from caption.saved_model import SavedModel, architecture_name
-from caption.tokenizer import detokenize
+from caption.text.scoring import detokenize
 from caption.training.run_folder import METRICS_NAME, Progress
 from extract.boxes import read_boxes
 from extract.extractor import Extracted
@@ -19,12 +19,12 @@ from extract.images.decode import UnreadableImage
 from extract.images.listing import ImageFile
 from extract.images.pool import decode_ahead
 from extract.resize import Resize
-from extract.store.errors import InputError
-from extract.store.keys import match_keys
-from extract.store.progress import track
-from extract.store.skipped import Skipped, write_skipped
 from extract.store.store import FeatureStore
-from extract.store.text import read_text
+from multiview_core.errors import InputError
+from multiview_core.files.keys import match_keys
+from multiview_core.files.text import read_text
+from multiview_core.jobs.progress import track
+from multiview_core.jobs.skipped import Skipped, write_skipped
 from pipelines.captioning.model import load_writer
 from pipelines.captioning.sources import Item, PhotoSource, StoreSource
 from pipelines.device import asked_precision
@@ -63,8 +63,7 @@ def write_report(
         raise InputError("--features takes the place of --boxes and --weights.")
     files, references = {photo.key: photo for photo in photos}, None
     if captions or split is not None:
-        columns = {"image_column": image_column, "caption_column": caption_column}
-        known = read_captions(captions or [default_captions()], **columns)
+        known = CaptionFiles.of(captions, image_column, caption_column).read()
         references = References(known, list(files), split)
     keys = references.keys if references else list(files)
     if len(keys) > limit:
@@ -75,7 +74,7 @@ def write_report(
     shown = [files[key] for key in keys[:limit]]
 
     writer = load_writer(model, device, precision)
-    saved, config = writer.models[0], writer.decoding(Choice(), beam=beam)
+    saved, config = writer.models[0], writer.decoding(SamplingOptions(), beam=beam)
     if features:
         items = _from_store(saved, features, list(files), shown)
     else:

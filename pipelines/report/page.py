@@ -9,8 +9,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from extract.store.errors import InputError
-from extract.store.files import write_bytes
+from multiview_core.errors import InputError
+from multiview_core.files.atomic import write_bytes
 
 MARK = '<meta name="generator" content="multiview-caption report">'
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from caption.data import CaptionSet
 from caption.metrics import score
 from caption.metrics.cider import CiderD
-from caption.tokenizer import tokenize
+from caption.text.scoring import tokenize
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from functools import partial
 import pytest
 import torch
 
-from caption import workers
-from caption.captioning import CaptionWriter, Choice
+from caption.captioning import CaptionWriter, SamplingOptions
+from caption.decoding import workers
 from caption.explaining import explain
 from caption.inputs import read_records
 from caption.models import linear
 from caption.models.transformer import MultimodalTransformer
 from caption.saved_model import SavedModel
 from caption.training import gradients
-from extract.store.errors import JobError
 from extract.store.store import FeatureStore
+from multiview_core.errors import JobError
 from tests.pipelines.training_runs import (
     BOTH_PHASES,
     after_step,
@@ -40,7 +40,10 @@ def toy(tmp_path_factory):
 
 
 def write(writer, images):
-    return [it.text for it in writer.write(images, writer.decoding(Choice()), Choice())]
+    return [
+        it.text
+        for it in writer.write(images, writer.decoding(SamplingOptions()), SamplingOptions())
+    ]
 
 
 def limit_memory(monkeypatch, images):
@@ -62,7 +65,7 @@ def test_each_precision_writes_and_explains_the_learnt_captions(toy, dtype):
     model, images, captions = toy
     before, writer = model.fingerprint(), CaptionWriter([model], CPU, dtype)
     assert write(writer, images) == list(captions.values())
-    explained = explain(writer, images[0][0], writer.decoding(Choice()))
+    explained = explain(writer, images[0][0], writer.decoding(SamplingOptions()))
     assert " ".join(explained.words) == captions["000.jpg"]
     assert explained.maps["guided"][0].sum(axis=1) == pytest.approx(1, abs=1e-4)
     assert model.fingerprint() == before

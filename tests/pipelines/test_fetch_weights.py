@@ -7,7 +7,7 @@ import huggingface_hub
 import pytest
 
 from pipelines.training import fetch_glove
-from tests.extract.file_server import serve
+from tests.file_server import serve
 from tests.support import lines, random_resnet, run
 
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from extract.store.parts import Part
 from extract.store.store import FeatureStore
+from multiview_core.jobs.job_array import JobPart
 from tests.jobs import Job, assert_each_record_once, assert_same_captions, assert_same_features
 from tests.support import lines, run
 
@@ -16,18 +16,18 @@ from tests.support import lines, run
 @given(st.text(), st.integers(1, 9))
 def test_a_key_is_in_one_part_whether_the_array_counts_from_0_or_1(key, count):
     for first in (0, 1):
-        assert sum(key in Part.parse(f"{n + first}/{count}") for n in range(count)) == 1
+        assert sum(key in JobPart.parse(f"{n + first}/{count}") for n in range(count)) == 1
 
 
 def test_parts_are_even_stable_and_keep_a_sidecars_images_together():
     def part_of(key):
-        return next(n for n in range(4) if key in Part(n, 4))
+        return next(n for n in range(4) if key in JobPart(n, 4))
 
     sizes = Counter(part_of(f"{n:09d}.jpg") for n in range(4000))
     assert all(900 < size < 1100 for size in sizes.values())
     assert all(part_of(f"a.b/{n}.jpg") == part_of(f"a.b/{n}.png") for n in range(20))
     # From `printf a | b2sum -l 64`: an array that was begun must resume in a later release.
-    assert "a.jpg" in Part(0x40F89E395B66422F % 1000, 1000)
+    assert "a.jpg" in JobPart(0x40F89E395B66422F % 1000, 1000)
 
 
 @pytest.mark.parametrize("text", ["3", "5/4", "0/0", "-1/4", "a/b", "1/2/3"])
@@ -40,13 +40,13 @@ def test_four_jobs_at_once_write_the_store_of_one(photos, offline_views):
     jobs = [Job("extract-features", *flags, "--shard", f"{n}/4") for n in range(4)]
     run("extract-features", *flags, "--out", "whole", status=3)
     for n, job in enumerate(jobs):
-        job.finish(3 if any(key in Part(n, 4) for key in ("empty.jpg", "words.jpg")) else 0)
+        job.finish(3 if any(key in JobPart(n, 4) for key in ("empty.jpg", "words.jpg")) else 0)
     assert_same_features("features", "whole")
     assert_each_record_once("features")
     assert lines(Path("features/skipped.jsonl")) == lines(Path("whole/skipped.jsonl"))
 
     shutil.copy("images/scene-000.png", "images/empty.jpg")
-    mended = next(n for n in range(4) if "empty.jpg" in Part(n, 4))
+    mended = next(n for n in range(4) if "empty.jpg" in JobPart(n, 4))
     run("extract-features", "--shard", f"{mended}/4", status=None)
     assert [line["image"] for line in lines(Path("features/skipped.jsonl"))] == ["words.jpg"]
 

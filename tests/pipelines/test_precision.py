@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from extract.store.errors import InputError
 from extract.store.store import FeatureStore
 from extract.tuning import processor
 from extract.views.base import View
+from multiview_core.errors import InputError
 from pipelines import load_model
 from pipelines.demo import draw_scenes, write_captions
 from pipelines.device import PRECISION_VARIABLE, choose_precision

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from pycocoevalcap.cider.cider import Cider
 
-from caption.captioning import Choice
+from caption.captioning import SamplingOptions
 from caption.data import CaptionedImage, CaptionSet
 from caption.explaining import explain
 from caption.inputs import read_records
@@ -59,9 +59,9 @@ def test_a_words_attention_is_that_of_the_step_that_wrote_it(trained):
     model, store = writer.models[0], FeatureStore(trained / "features")
     records = read_records(store, "scene-000.png", model.spec.inputs.names)
     attention, steps = model.network.decoder[0].guided_attention, []
-    config = writer.decoding(Choice(), beam=1)
+    config = writer.decoding(SamplingOptions(), beam=1)
     with attention.register_forward_hook(lambda it, given, _: steps.append(it.weights(*given))):
-        writer.search([[records]], config, Choice())
+        writer.search([[records]], config, SamplingOptions())
     explained = explain(writer, records, config)
     count = len(explained.words) + explained.finished
     decoded = torch.cat(steps[:count], dim=2)[0].mean(dim=0)

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from caption.captioning import Choice
+from caption.captioning import SamplingOptions
 from caption.explaining import explain
 from caption.inputs import read_records
 from extract.store.manifest import ViewInfo
@@ -156,7 +156,7 @@ def test_each_view_shows_its_boxes_where_they_are(found):
 def test_a_word_lights_its_regions_by_their_weights(folder, found, block):
     writer = load_writer(folder / "run", "cpu", None)
     records = read_records(FeatureStore(folder / "features"), KEY, list(BOXES))
-    explained = explain(writer, records, writer.decoding(Choice()))
+    explained = explain(writer, records, writer.decoding(SamplingOptions()))
     maps = explained.maps["guided"]
     weights = (maps[0] + maps[1]) / 2 if block == "mean" else maps[int(block) - 1]
     for word, state, row in zip(explained.words, found[block], weights[:-1], strict=True):
@@ -216,7 +216,7 @@ def test_the_moving_window_is_drawn_for_each_word(tmp_path, monkeypatch):
     run("caption-report", "images/000.png", "--out", "report.html")
     found, writer = probed(tmp_path, WINDOW_PROBE), load_writer("run", "cpu", None)
     records = read_records(FeatureStore("features"), "000.png", ["pixels"])
-    explained = explain(writer, records, writer.decoding(Choice()))
+    explained = explain(writer, records, writer.decoding(SamplingOptions()))
     tolerance = 0.001
     assert np.ptp(explained.windows, axis=0).max() > 4 * tolerance  # or any step's would match
     np.testing.assert_allclose(found["frames"], explained.windows, atol=tolerance)

@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 from pipelines.device import choose_own_device
 from tests.pipelines.training_runs import (
     BOTH_PHASES,

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 
 from caption.training.optimization import Optimization
 from caption.training.run_folder import RunFolder
-from extract.store import files
+from multiview_core.files import atomic as files
 from tests.support import lines, sets, toy_data
 
 # 71 training images, so that the last of an epoch's 6 batches has one. No clipping, which would

@@ -10,7 +10,7 @@ from caption.models.interface import Architecture
 from caption.models.recurrent.gaussian_filter import Form, GaussianFilter
 from caption.models.recurrent.network import RecurrentCaptioner
 from caption.models.recurrent.variational import Variational
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 if TYPE_CHECKING:
     from caption.inputs import ModelInputs

@@ -21,7 +21,7 @@ from caption.models.recurrent.losses import by_caption, discriminative_loss, sco
 from caption.models.recurrent.reader import Reader
 from caption.models.recurrent.steps import Steps
 from caption.models.words import lstm_update, word_vectors
-from caption.vocabulary import UNKNOWN
+from caption.text.vocabulary import UNKNOWN
 
 if TYPE_CHECKING:
     from caption.models.recurrent.config import StlConfig

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 from extract.detectors.training.annotations import Photo
 from extract.images.decode import UnreadableImage, open_upright
 from extract.resize import Resize
-from extract.store.errors import JobError
+from multiview_core.errors import JobError
 
 Sample = dict[str, Any]
 Draw = tuple[int, int]

@@ -18,12 +18,12 @@ from extract.detectors.training.annotations import Annotations, Photo, parse_coc
 from extract.detectors.training.options import TrainingOptions
 from extract.detectors.training.visual_genome import objects_file, parse_visual_genome
 from extract.images.decode import UnreadableImage, open_upright
-from extract.store.errors import InputError
-from extract.store.hardware import usable_cores
-from extract.store.keys import coco_id, is_image_name, match_keys, show_keys
-from extract.store.progress import track
-from extract.store.skipped import Skipped
-from extract.store.text import read_json
+from multiview_core.errors import InputError
+from multiview_core.files.keys import coco_id, is_image_name, match_keys, show_keys
+from multiview_core.files.text import read_json
+from multiview_core.jobs.cores import usable_cores
+from multiview_core.jobs.progress import track
+from multiview_core.jobs.skipped import Skipped
 
 log = logging.getLogger(__name__)
 

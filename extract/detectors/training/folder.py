@@ -10,9 +10,15 @@ import torch
 from filelock import FileLock, Timeout
 
 from extract.detectors.stock import Blueprint
-from extract.store.errors import InputError
-from extract.store.files import PARTIAL_SUFFIX, atomic_path, json_bytes, write_bytes, write_json
-from extract.store.text import read_json
+from multiview_core.errors import InputError
+from multiview_core.files.atomic import (
+    PARTIAL_SUFFIX,
+    atomic_path,
+    json_bytes,
+    write_bytes,
+    write_json,
+)
+from multiview_core.files.text import read_json
 
 FORMAT = 1
 

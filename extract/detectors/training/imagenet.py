@@ -5,10 +5,10 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-from extract.checkpoint import load_strictly, read_checkpoint
 from extract.detectors.attribute_rcnn import AttributeRCNN
 from extract.detectors.training.options import BACKBONES
-from extract.store.errors import InputError, JobError
+from multiview_core.errors import InputError, JobError
+from multiview_core.weights.checkpoint import load_strictly, read_checkpoint
 
 _FILE = "model.safetensors"
 _RENAMES = (

@@ -18,9 +18,9 @@ from extract.detectors.training.imagenet import imagenet_weights
 from extract.detectors.training.loop import Plan, first_model, train
 from extract.detectors.training.options import TrainingOptions
 from extract.detectors.training.recipe import FREE_KEYS, fit_to_data, preset_config
-from extract.store.errors import InputError, JobError
-from extract.store.skipped import Skipped, write_skipped
-from extract.weights import WeightsFile
+from multiview_core.errors import InputError, JobError
+from multiview_core.jobs.skipped import Skipped, write_skipped
+from multiview_core.weights.search import WeightsFile
 
 log = logging.getLogger(__name__)
 

@@ -24,8 +24,8 @@ from extract.detectors.training.data import TrainingData
 from extract.detectors.training.folder import DetectorFolder
 from extract.detectors.training.imagenet import load_imagenet
 from extract.detectors.training.scoring import score_detector
-from extract.store.errors import JobError
-from extract.store.progress import Advance, track
+from multiview_core.errors import JobError
+from multiview_core.jobs.progress import Advance, track
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 
 class Backbone(NamedTuple):

@@ -8,8 +8,8 @@ from detectron2.config import CfgNode, get_cfg
 
 from extract.detectors.config import Settings, make_config
 from extract.detectors.training.options import BACKBONES
-from extract.store.errors import InputError
-from extract.store.hardware import usable_cores
+from multiview_core.errors import InputError
+from multiview_core.jobs.cores import usable_cores
 
 EPOCHS = 12
 MIN_STEPS = 1000

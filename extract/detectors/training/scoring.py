@@ -14,7 +14,7 @@ from pycocotools.cocoeval import COCOeval
 
 from extract.detectors.training.annotations import Photo
 from extract.detectors.training.batches import load_sample
-from extract.store.progress import track
+from multiview_core.jobs.progress import track
 
 
 def score_detector(

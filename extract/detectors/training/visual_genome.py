@@ -7,8 +7,8 @@ from typing import Any
 
 from extract.detectors import vocabulary
 from extract.detectors.training.annotations import Annotations, Object, Photo
-from extract.store.errors import InputError
-from extract.store.text import read_json
+from multiview_core.errors import InputError
+from multiview_core.files.text import read_json
 
 log = logging.getLogger(__name__)
 

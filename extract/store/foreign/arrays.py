@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from extract.store.errors import InputError
-from extract.store.files import atomic_path
 from extract.store.foreign.item import Item, Loaded, as_regions, image_size, numbers
-from extract.store.progress import track
 from extract.store.record import Record, Source
-from extract.store.walking import walk_files
+from multiview_core.errors import InputError
+from multiview_core.files.atomic import atomic_path
+from multiview_core.files.walking import walk_files
+from multiview_core.jobs.progress import track
 
 SUFFIXES = (".npz", ".npy")
 _FEATURES = ("x", "feat", "features", "arr_0")

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from extract.store.errors import InputError
 from extract.store.foreign import arrays, tsv
-from extract.store.keys import coco_id, is_image_name
-from extract.store.progress import track
 from extract.store.record import Record, Regions, content_hash
-from extract.store.skipped import Skipped, write_skipped
 from extract.store.store import FeatureStore
+from multiview_core.errors import InputError
+from multiview_core.files.keys import coco_id, is_image_name
+from multiview_core.jobs.progress import track
+from multiview_core.jobs.skipped import Skipped, write_skipped
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from extract.store.errors import InputError
 from extract.store.foreign.item import Item, Loaded, as_regions, numbers
-from extract.store.progress import track
 from extract.store.record import Source
+from multiview_core.errors import InputError
+from multiview_core.jobs.progress import track
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _FEATURES, _BOXES = "_features", "_boxes"

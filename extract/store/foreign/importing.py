@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from extract.store.errors import InputError
 from extract.store.foreign import arrays, hdf5, tsv
 from extract.store.foreign.item import Item
-from extract.store.keys import match_keys
 from extract.store.maintenance import tidy, warn_of_incomplete_images
 from extract.store.manifest import MODES, ViewInfo
 from extract.store.record import Record, Regions, Source
-from extract.store.skipped import Skipped, write_skipped
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter, is_key
+from multiview_core.errors import InputError
+from multiview_core.files.keys import match_keys
+from multiview_core.jobs.skipped import Skipped, write_skipped
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from extract.store.errors import InputError
 from extract.store.foreign.item import Item, Loaded, image_size
-from extract.store.progress import track
 from extract.store.record import Record, Regions, Source
+from multiview_core.errors import InputError
+from multiview_core.jobs.progress import track
 
 BOTTOM_UP = ("image_id", "image_w", "image_h", "num_boxes", "boxes", "features")
 LXMERT = (

@@ -3,7 +3,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from caption.data import CaptionedImage, CaptionSet
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 SPLITS = ("train", "val", "test")
 

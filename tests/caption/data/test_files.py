@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools.coco import COCO
 
-from caption.data import CaptionedImage, read_captions
-from extract.store.errors import InputError
+from caption.data import CaptionedImage, CaptionFiles, read_captions
+from multiview_core.errors import InputError
 
 ONE, TWO, THREE = "A dog, wet.", 'A "big" café', "Cats"
 EXPECTED = {"a.jpg": (ONE, TWO), "b 2.jpg": (THREE,)}
@@ -21,7 +21,7 @@ def lines(pattern):
 
 
 def captions(*paths, **columns):
-    return {image.name: image.captions for image in read_captions(paths, **columns).images}
+    return {image.name: image.captions for image in CaptionFiles.of(paths, **columns).read().images}
 
 
 def coco(images):

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from caption.data import default_captions, read_captions
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 
 def read(*paths):

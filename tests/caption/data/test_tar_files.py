@@ -2,14 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caption.data import read_captions
+from caption.data import CaptionFiles, read_captions
 from extract.images.listing import list_images
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 from tests.shards import numbered, picture, sample, write_shard, write_tar
 
 
 def captions(*paths, **columns):
-    return {image.name: image.captions for image in read_captions(paths, **columns).images}
+    return {image.name: image.captions for image in CaptionFiles.of(paths, **columns).read().images}
 
 
 def test_captions_meet_their_images_however_each_is_given(tmp_path):

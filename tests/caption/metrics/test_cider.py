@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider
 
 from caption.metrics.cider import CiderD
-from caption.tokenizer import tokenize
+from caption.text.scoring import tokenize
 from tests.caption.coco_oracle import real_captions, tables
 
 

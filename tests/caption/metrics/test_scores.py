@@ -3,8 +3,8 @@ import sys
 import pytest
 
 from caption.metrics import METRICS, choose, image_scores, meteor, score
-from caption.tokenizer import tokenize
-from extract.store.errors import InputError, JobError
+from caption.text.scoring import tokenize
+from multiview_core.errors import InputError, JobError
 from tests.caption.coco_oracle import coco_scores, java
 
 CANDIDATES = ["A dog's running on grass.", "...", "Two men sip coffee in a café", "A red bus", "x"]

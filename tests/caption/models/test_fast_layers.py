@@ -10,14 +10,14 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from caption.batches import CaptionBatch
+from caption.decoding.memory import Recycler
 from caption.models import linear, onednn, transformer
 from caption.models.attention import Sources, attend
 from caption.models.dropout import dropout
 from caption.models.freezing import freeze
 from caption.models.linear import Int8Linear, Linear
-from caption.models.memory import Recycler
 from caption.precision import autocast
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 from tests.caption.models.captioners import KINDS, TRANSFORMERS, Case
 
 CAPTIONS = CaptionBatch.of([[[2, 3, 4, 0]]] * 5)

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from caption.batches import CaptionBatch
 from caption.models.interface import WINDOW
-from caption.vocabulary import BOUNDARY
+from caption.text.vocabulary import BOUNDARY
 from tests.caption.models.captioners import KINDS, TRANSFORMERS, Case
 
 

@@ -4,7 +4,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from caption.models.transformer import TransformerConfig
-from caption.vocabulary import UNKNOWN
+from caption.text.vocabulary import UNKNOWN
 from tests.caption.models.captioners import SMALL, Case
 
 

@@ -4,9 +4,9 @@ from pycocoevalcap.cider.cider import Cider
 
 from caption.data import CaptionedImage
 from caption.decoding.rules import Hypothesis
+from caption.text.vocabulary import BOUNDARY, UNKNOWN, Vocabulary
 from caption.training.corpus import Corpus
 from caption.training.objectives import Reward
-from caption.vocabulary import BOUNDARY, UNKNOWN, Vocabulary
 
 TEXTS = {
     "1": ("A dog runs.", "a dog, a zebra and a yak run"),
@@ -30,7 +30,7 @@ def test_rare_words_are_unknown_and_a_cut_caption_has_no_end():
 
 
 def test_the_reward_is_pycocoevalcaps_cider_with_the_end_token():
-    from caption.tokenizer import tokenize
+    from caption.text.scoring import tokenize
 
     captions = [("a dog", True), ("the cat sits a", False), ("the dog sits", True)]
     ours = Reward(CORPUS.numbered(VOCABULARY))(

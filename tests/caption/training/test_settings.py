@@ -5,7 +5,7 @@ import pytest
 from caption.models import ARCHITECTURES
 from caption.training.presets import PRESETS, choose_preset
 from caption.training.settings import Settings, read_config
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 
 def test_the_paper_preset_is_the_papers():

@@ -6,7 +6,7 @@ from detectron2.config import get_cfg
 
 from extract.detectors.config import as_json, make_config, read_config, zoo_configs
 from extract.detectors.quiet import quiet
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 
 @quiet()

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from extract.images.listing import list_images
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 
 
 def make(folder, *names):

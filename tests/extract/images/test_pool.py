@@ -6,7 +6,7 @@ from PIL import Image
 from extract.images import pool
 from extract.images.decode import Decoded
 from extract.resize import Resize
-from extract.store.errors import JobError
+from multiview_core.errors import JobError
 
 FRAGILE_WORKER = """
 import os, signal

@@ -6,7 +6,7 @@ import pytest
 
 from extract.images.decode import UnreadableImage, decode_file
 from extract.images.listing import list_images
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 from tests.shards import numbered, picture, sample, write_shard, write_tar
 
 

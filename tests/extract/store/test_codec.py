@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from extract.store import codec
-from extract.store.errors import DamagedStoreError
 from extract.store.index import Entry, ShardIndex
 from extract.store.record import FeatureRangeError, Record, Regions, Source
+from multiview_core.errors import DamagedStoreError
 from tests.extract.store.stores import record
 
 KEYS = st.one_of(

@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from extract.store import shard as shard_module
-from extract.store.errors import DamagedStoreError
 from extract.store.maintenance import compact, merge, tidy, verify
 from extract.store.store import FeatureStore
+from multiview_core.errors import DamagedStoreError
 from tests.extract.store.stores import add, flip, holds, make_store, record, shard_files, shard_of
 
 

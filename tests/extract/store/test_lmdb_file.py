@@ -4,8 +4,8 @@ import struct
 import lmdb
 import pytest
 
-from extract.store.errors import DamagedStoreError
 from extract.store.lmdb_file import open_for_writing, read_value
+from multiview_core.errors import DamagedStoreError
 from tests.extract.store import children
 from tests.extract.store.stores import holds, make_store, numbered, random, shard_files
 

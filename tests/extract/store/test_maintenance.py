@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from extract.store import maintenance
-from extract.store.errors import InputError
-from extract.store.files import exclusive
 from extract.store.maintenance import compact, describe, merge, verify
 from extract.store.manifest import ViewInfo
 from extract.store.shard import Shard
 from extract.store.store import FeatureStore
+from multiview_core.errors import InputError
+from multiview_core.files.atomic import exclusive
 from tests.extract.store import children
 from tests.extract.store.stores import add, holds, make_store, numbered, shard_files, snapshot
 

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from extract.store.errors import InputError
 from extract.store.maintenance import verify
 from extract.store.manifest import ViewInfo
 from extract.store.record import FeatureRangeError, Record, Regions
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
+from multiview_core.errors import InputError
 from tests.extract.store import children
 from tests.extract.store.stores import (
     WIDTH,

@@ -4,10 +4,10 @@ import signal
 
 import pytest
 
-from extract.store.files import write_json_once
 from extract.store.maintenance import tidy, verify
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
+from multiview_core.files.atomic import write_json_once
 from tests.extract.store import children
 from tests.extract.store.stores import add, holds, make_store, numbered, record, shard_files
 

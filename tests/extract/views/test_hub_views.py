@@ -14,12 +14,12 @@ from extract.extractor import Extractor, Task
 from extract.images.decode import decode_file
 from extract.images.listing import list_images
 from extract.recipes import describe_view, rebuild_view
-from extract.store.errors import InputError
 from extract.tuning.processor import has_int8
 from extract.views.base import BoxRule, Picture, ViewRequest
 from extract.views.feature_map import pool_boxes
 from extract.views.registry import load_view
-from extract.weights import WeightsSearch
+from multiview_core.errors import InputError
+from multiview_core.weights.search import WeightsSearch
 from pipelines.demo import draw_scenes
 from tests.extract.views.towers import save_towers
 from tests.support import random_resnet

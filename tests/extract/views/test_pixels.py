@@ -5,10 +5,10 @@ from PIL import Image
 
 from caption.models.recurrent.grid import GridEncoder
 from extract.recipes import PRIMARY_BOXES, describe_view, rebuild_view
-from extract.store.errors import InputError
 from extract.views.base import Picture, ViewRequest
 from extract.views.registry import load_view
-from extract.weights import WeightsSearch
+from multiview_core.errors import InputError
+from multiview_core.weights.search import WeightsSearch
 from pipelines.fetching import fetch_weights
 
 CPU = torch.device("cpu")

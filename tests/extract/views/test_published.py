@@ -12,12 +12,12 @@ from PIL import Image
 from torch import nn
 from torchvision.ops import box_iou
 
-from extract.store.errors import InputError, JobError
 from extract.tuning.processor import float_type, has_int8
 from extract.views.base import BoxRule, Picture, ViewRequest
 from extract.views.registry import load_view
-from extract.weights import WeightsSearch
-from tests.extract.file_server import serve
+from multiview_core.errors import InputError, JobError
+from multiview_core.weights.search import WeightsSearch
+from tests.file_server import serve
 
 bottom_up = pytest.importorskip("extract.views.bottom_up")
 grid_feats = pytest.importorskip("extract.views.grid_feats")

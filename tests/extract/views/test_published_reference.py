@@ -9,7 +9,7 @@ from PIL import Image
 
 from extract.views.base import BoxRule, Picture, ViewRequest
 from extract.views.registry import load_view
-from extract.weights import WeightsSearch
+from multiview_core.weights.search import WeightsSearch
 
 pytest.importorskip("detectron2")
 

@@ -15,11 +15,11 @@ pytest.importorskip("detectron2")
 
 from torchvision.ops import box_iou
 
-from extract.store.errors import InputError
 from extract.store.store import FeatureStore
 from extract.views.base import Picture, ViewRequest
 from extract.views.registry import load_view
-from extract.weights import WeightsSearch
+from multiview_core.errors import InputError
+from multiview_core.weights.search import WeightsSearch
 from pipelines.commands import detector_train, extract_features
 from tests.extract.detectors.training.drawings import SHAPES, draw_set, train_arguments
 

@@ -13,10 +13,10 @@ import pytest
 import torch
 
 from extract.recipes import describe_view, rebuild_view
-from extract.store.errors import InputError
 from extract.views.base import ViewRequest
 from extract.views.registry import load_view
-from extract.weights import WeightsFile, WeightsSearch
+from multiview_core.errors import InputError
+from multiview_core.weights.search import WeightsFile, WeightsSearch
 from tests.extract.views.towers import save_towers
 from tests.support import random_resnet
 

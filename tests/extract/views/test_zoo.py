@@ -20,11 +20,11 @@ from torchvision.ops import roi_align
 
 from extract.detectors.config import zoo_folder
 from extract.detectors.quiet import quiet
-from extract.store.errors import InputError
 from extract.views import zoo
 from extract.views.base import BoxRule, Picture, ViewRequest
 from extract.views.registry import load_view
-from extract.weights import WEIGHTS_VARIABLE, WeightsSearch
+from multiview_core.errors import InputError
+from multiview_core.weights.search import WEIGHTS_VARIABLE, WeightsSearch
 
 LAYOUTS = {
     "c4": "COCO-Detection/faster_rcnn_R_50_C4_1x.yaml",

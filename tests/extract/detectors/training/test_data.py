@@ -6,7 +6,7 @@ from PIL import Image
 from extract.detectors.training.annotations import Photo
 from extract.detectors.training.data import load_data, read_annotations, without
 from extract.detectors.training.options import TrainingOptions
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 from tests.extract.detectors.training.drawings import draw_set
 
 

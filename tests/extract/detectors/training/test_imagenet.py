@@ -9,7 +9,7 @@ from extract.detectors.attribute_rcnn import AttributeRCNN
 from extract.detectors.training.imagenet import load_imagenet
 from extract.detectors.training.options import BACKBONES
 from extract.detectors.training.recipe import preset_config
-from extract.store.errors import InputError
+from multiview_core.errors import InputError
 from tests.extract.detectors.training.drawings import THIN, save_thin_resnet
 
 THIN_X50 = {"MODEL.RESNETS.NUM_GROUPS": 2, "MODEL.RESNETS.RES2_OUT_CHANNELS": 32}

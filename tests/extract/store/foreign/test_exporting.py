@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from extract.store.errors import InputError
 from extract.store.foreign.exporting import export_features
 from extract.store.foreign.importing import import_features
 from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
+from multiview_core.errors import InputError
 from tests.extract.store.foreign.files import decoded, read_tsv
 from tests.extract.store.stores import WIDTH, add, holds, make_store, record, snapshot
 

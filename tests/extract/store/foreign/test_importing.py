@@ -3,12 +3,12 @@ import os
 import numpy as np
 import pytest
 
-from extract.store.errors import InputError
 from extract.store.foreign import tsv
 from extract.store.foreign.importing import DEFAULT_VIEW, ImportResult, import_features
 from extract.store.maintenance import verify
 from extract.store.store import FeatureStore
 from extract.views.registry import is_view
+from multiview_core.errors import InputError
 from tests.extract.store.foreign.files import features, row, stored, write_tsv
 from tests.extract.store.stores import make_store, shard_files, snapshot
 

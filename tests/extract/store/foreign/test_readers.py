@@ -4,9 +4,9 @@ import sys
 import numpy as np
 import pytest
 
-from extract.store.errors import InputError
 from extract.store.foreign.importing import import_features
 from extract.store.store import FeatureStore
+from multiview_core.errors import InputError
 from tests.extract.store.foreign.files import b64, boxes, features, row, stored, write_tsv
 
 HEADER = "image_id\timage_w\timage_h\tnum_boxes\tboxes\tfeatures\n"

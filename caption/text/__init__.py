@@ -1,0 +1,1 @@
+"""Text: the tokenizers that models own, the tokenizer of the scores, and GloVe."""

@@ -1,0 +1,1 @@
+"""What both stages stand on: errors, files, jobs, weights and speed."""

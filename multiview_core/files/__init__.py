@@ -1,0 +1,1 @@
+"""Reading and writing files: text, tars, image keys and atomic writes. No module imports torch."""

@@ -1,0 +1,131 @@
+"""Writes that a crash cannot leave half done."""
+
+import fcntl
+import hashlib
+import json
+import os
+import secrets
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from multiview_core.errors import InputError
+
+PARTIAL_SUFFIX = ".partial"
+ABANDONED_AFTER_SECONDS = 24 * 3600
+
+
+def sync(path: Path) -> None:
+    """Flush a file, or a folder's list of entries, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def partial_path(path: Path) -> Path:
+    """A hidden, unique name beside `path` for its unfinished content."""
+    return path.with_name(f".{_host()}-{os.getpid()}-{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Delete the unfinished files of writers that died."""
+    for path in folder.glob(f".*-*-*{PARTIAL_SUFFIX}"):
+        with suppress(OSError, ValueError):
+            host, process, _ = path.name[1:].split("-")
+            dead = host == _host() and not _is_running(int(process))
+            if dead or time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+                path.unlink()
+
+
+def _host() -> str:
+    """Names the machine and the container, within which a process id means something."""
+    namespace = Path("/proc/self/ns/pid")
+    identity = socket.gethostname(), namespace.stat().st_ino if namespace.exists() else 0
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
+
+
+def _is_running(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:  # another user's
+        pass
+    return True
+
+
+@contextmanager
+def exclusive(path: Path, busy: str | None) -> Iterator[None]:
+    """Lock the file `path`, or raise `InputError(busy)`; without `busy`, wait for the lock. A lock
+    dies with its process."""
+    with path.open("ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if busy is None else fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise InputError(busy) from None
+        yield
+
+
+@contextmanager
+def atomic_path(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a path to fill; it replaces `path` only if the block finishes.
+
+    With `durable=False` the result survives a killed process but perhaps not a power cut,
+    which is the better trade for thousands of small files that can be made again.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = partial_path(path)
+    try:
+        yield partial
+        if durable:
+            sync(partial)
+        partial.replace(path)
+        if durable:
+            sync(path.parent)
+    except OSError as error:
+        if error.errno is not None and error.filename in (None, str(partial)):
+            error.filename = str(path)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes, *, durable: bool = True) -> None:
+    with atomic_path(path, durable=durable) as partial:
+        partial.write_bytes(content)
+
+
+def json_bytes(value: Any, *, indent: int | None = None) -> bytes:
+    """UTF-8 JSON and a newline. Bytes of a file name that are not UTF-8 become `\\udcXX`."""
+    text = json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False)
+    return (text + "\n").encode("utf-8", "backslashreplace")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_bytes(path, json_bytes(value, indent=2))
+
+
+def write_json_once(path: Path, value: Any) -> None:
+    """Create `path` unless it exists. Of several racing writers exactly one succeeds."""
+    if path.exists():
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = partial_path(path)
+    try:
+        partial.write_bytes(json_bytes(value, indent=2))
+        sync(partial)
+        try:
+            os.link(partial, path)
+        except FileExistsError:
+            return
+        except OSError:  # a file system without hard links, such as exFAT or a bucket mount
+            if not path.exists():
+                partial.replace(path)
+        sync(path.parent)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""What long jobs share: progress, signals, skipped inputs and run folders. None imports torch."""

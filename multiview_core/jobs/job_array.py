@@ -1,0 +1,40 @@
+"""`--shard I/N`: which images are one job's share of a job array."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+from multiview_core.errors import InputError
+
+
+@dataclass(frozen=True)
+class JobPart:
+    """An image's part depends on its key alone, so new images move none of the others."""
+
+    index: int
+    count: int
+
+    @classmethod
+    def parse(cls, text: str) -> "JobPart":
+        """`N/N` is `0/N`, so that an array may count from 0 or from 1."""
+        found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", str(text).strip())
+        index, count = map(int, found.groups()) if found else (0, 0)
+        if not count or index > count:
+            raise InputError(
+                f"--shard is I/N, where I runs from 0 to N-1 or from 1 to N, not {text!r}."
+            )
+        return cls(index % count, count)
+
+    def __contains__(self, key: object) -> bool:
+        # Without the extension: x.jpg and x.png share a sidecar, so one job must see both.
+        stem = re.sub(r"\.[^./]*$", "", str(key)).encode("utf-8", "surrogatepass")
+        digest = hashlib.blake2b(stem, digest_size=8).digest()
+        return int.from_bytes(digest) % self.count == self.index
+
+    @property
+    def name(self) -> str:
+        """For people, who may have counted either way."""
+        return str(self) if self.index else f"{self} (or {self.count}/{self.count})"
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"

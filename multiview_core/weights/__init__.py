@@ -1,0 +1,1 @@
+"""Finding, downloading and safely loading pretrained weights."""
