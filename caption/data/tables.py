@@ -22,7 +22,8 @@ _LOOK_AHEAD = 30  # rows in which a header, or the first data, must appear
 _TOKEN = re.compile(r'\s*+("?)([^\t,;|"]+?)#\d+\1(?:\s*[\t,;|]|\s|\Z)(.*)', re.DOTALL)
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _IMAGE_CELL = re.compile(IMAGE_SUFFIX + r'(#\d+)?"? *([\t,;|]|$)', re.IGNORECASE | re.MULTILINE)
-_NUMBERED = re.compile(f"({IMAGE_SUFFIX})#\\d+\\Z", re.IGNORECASE)
+_NUMBERED = re.compile(f"({IMAGE_SUFFIX})(#[a-z]+)?#\\d+\\Z", re.IGNORECASE)
+_LANGUAGE = re.compile(f"({IMAGE_SUFFIX})#[a-z]+\\Z", re.IGNORECASE)  # Flickr8k-CN's a.jpg#zhc#0
 _JOINED = "rows whose extra cells were read as the rest of the caption"
 
 Row = tuple[int, list[str]]  # the number of its first line, and its cells
@@ -124,14 +125,15 @@ def _before_data(rows: list[Row]) -> Iterator[Row]:
 
 def _is_token_line(line: str) -> bool:
     match = _TOKEN.match(line)
-    return match is not None and ("\t" in line or is_image_name(match[2]))
+    return match is not None and ("\t" in line or is_image_name(_LANGUAGE.sub(r"\1", match[2])))
 
 
 def _read_tokens(path: Path, lines: list[str]) -> Source:
     entries, unusable, joined = [], [], []
     for number, cells in _rows(lines, "\t"):
         if match := _TOKEN.match("\t".join(cells)):
-            entries.append(Entry(match[2], (match[3] if len(cells) > 1 else _unquote(match[3]),)))
+            name = _LANGUAGE.sub(r"\1", match[2])
+            entries.append(Entry(name, (match[3] if len(cells) > 1 else _unquote(match[3]),)))
             if len(cells) > 2:
                 joined.append(number)
         elif "".join(cells).strip(_DELIMITERS + " "):

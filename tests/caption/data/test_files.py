@@ -34,6 +34,7 @@ def coco(images):
 FORMS = {
     "token": lines("{0}#{2}\t{1}"),
     "token with spaces": lines("{0}#{2} {1}"),
+    "token with a language": lines("{0}#zhc#{2} {1}"),
     "token from a spreadsheet": CSV.replace(".jpg", ".jpg#0"),
     "kaggle": f"image,caption\n{CSV}",
     "kaggle pipes": "image_name| comment_number| comment\n" + lines("{0}| {2}| {1}"),
@@ -231,3 +232,14 @@ def test_real_flickr_files_agree_with_each_other(shared):
         for image in images:
             assert sorted(image.captions) == sorted(matched[image.name].captions)
             assert image.split in (None, matched[image.name].split)
+
+
+def test_the_real_chinese_captions_meet_the_photos_of_flickr8k(shared):
+    chinese = shared / "data/flickr8k-extras/flickr8kzhc.caption.txt"
+    flickr = shared / "data/flickr8k"
+    photos = [path.name for path in (flickr / "images").iterdir()]
+    matched = read_captions([chinese]).match(photos)
+    assert len(matched) == len(photos)
+    assert matched["667626_18933d713e.jpg"].captions[0] == "一个穿着泳装的女人躺在海水里。"
+    with_lists = read_captions([chinese, *flickr.glob("*Images.txt")])
+    assert len(with_lists.split(with_lists.match(photos), "test")) == 1000
