@@ -2,12 +2,9 @@
 
 import json
 import platform
-import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,18 +12,11 @@ from torch import Tensor
 
 from caption.saved_model import SPEC_NAME, WEIGHTS_NAME, ModelSpec, read_tensors, write_tensors
 from multiview_core.errors import InputError
-from multiview_core.files.atomic import (
-    exclusive,
-    json_bytes,
-    remove_abandoned,
-    write_bytes,
-    write_json,
-)
-from multiview_core.files.text import parse_json, read_json, read_text, read_versioned
+from multiview_core.files.atomic import write_json
+from multiview_core.files.text import parse_json, read_json, read_text
+from multiview_core.jobs.run_folder import FORMAT_VERSION, METRICS_NAME, BaseRunFolder
 
-FORMAT_VERSION = 1
-CONFIG_NAME, RUN_NAME, STATE_NAME = "config.json", "run.json", "state.safetensors"
-METRICS_NAME, CURVES_NAME = "metrics.jsonl", "tensorboard"
+CONFIG_NAME, STATE_NAME, CURVES_NAME = "config.json", "state.safetensors", "tensorboard"
 _FREE_TO_CHANGE = ("preset", "checkpoint_seconds", "accumulation")
 
 
@@ -39,9 +29,9 @@ class Progress:
     history: list[dict[str, Any]] = field(default_factory=list)
     """A line of metrics for each validated epoch."""
     sums: dict[str, float] = field(default_factory=dict)
-    """Of each training measure, and of `seconds`, over the epoch so far."""
+    """The sum of each training measure, and of `seconds`, over the epoch so far."""
     scaler: dict[str, Any] = field(default_factory=dict)
-    """fp16's loss scaler."""
+    """The state of fp16's loss scaler."""
 
     @property
     def best(self) -> dict[str, Any] | None:
@@ -49,22 +39,17 @@ class Progress:
         return max(reversed(self.history), key=lambda line: line["CIDEr"], default=None)
 
 
-class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+class RunFolder(BaseRunFolder):
+    """The folder that `caption-train` writes."""
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file. Give --out a folder.")
-        self.path.mkdir(parents=True, exist_ok=True)
-        busy = f"Another caption-train is using {self.path}. Wait for it, or choose another --out."
-        with exclusive(self.path / ".lock", busy):
-            remove_abandoned(self.path)
-            yield
+    command = "caption-train"
+    record_name = "run.json"
+    version_key = "format_version"
+    output_names = (STATE_NAME, WEIGHTS_NAME, METRICS_NAME, CURVES_NAME, SPEC_NAME, CONFIG_NAME)
 
     def stored_config(self) -> dict[str, Any] | None:
-        started = (self.path / RUN_NAME).exists() and (self.path / CONFIG_NAME).exists()
+        """Return the settings that the run here was started with, if there is a run."""
+        started = self.record.exists() and (self.path / CONFIG_NAME).exists()
         return read_json(self.path / CONFIG_NAME) if started else None
 
     def begin(
@@ -77,46 +62,44 @@ class RunFolder:
         overwrite: bool,
     ) -> None:
         """Start a run, or check that the one here had the same `config` and `data`."""
-        stored = self.stored_config()
+        record = None if overwrite else self.read_record()
         has_work = any((self.path / name).exists() for name in (STATE_NAME, WEIGHTS_NAME))
-        if has_work and not overwrite:
-            if stored is None:
-                raise self._refusal("holds a model without the record of its training")
-            stored_data = read_versioned(self.path / RUN_NAME, FORMAT_VERSION).get("data", {})
-            config, data = json.loads(json.dumps([config, data]))
-            # A setting that a later release added is absent, and its default changes nothing.
-            if changed := [
-                f"{name} is {json.dumps(config[name])}, not {json.dumps(value)}"
-                for name, value in stored.items()
-                if name not in _FREE_TO_CHANGE and config.get(name, value) != value
-            ]:
-                raise self._refusal(
-                    f"was trained with other settings: now {'; '.join(changed)}. To resume it as "
-                    f"it was, pass just --config {self.path / CONFIG_NAME}"
-                )
-            if changed := [name for name, value in stored_data.items() if data.get(name) != value]:
-                raise self._refusal(f"was trained on other data: the {changed[0]} differ")
-            if not (self.path / SPEC_NAME).exists():
-                spec.write(self.path)
-            return
-        if not overwrite and not (self.path / RUN_NAME).exists():
-            for name in (CONFIG_NAME, SPEC_NAME, METRICS_NAME, CURVES_NAME):
-                if (self.path / name).exists():
-                    raise self._refusal(f"is not a run, and holds a {name} of its own")
-        for name in (STATE_NAME, WEIGHTS_NAME, METRICS_NAME):
-            (self.path / name).unlink(missing_ok=True)
-        shutil.rmtree(self.path / CURVES_NAME, ignore_errors=True)
-        run = {"format_version": FORMAT_VERSION, "data": data, "environment": environment}
-        write_json(self.path / RUN_NAME, run)
-        write_json(self.path / CONFIG_NAME, config)
-        spec.write(self.path)
+        if record and has_work:
+            self._refuse_changes(config, data, record.get("data", {}))
+        else:
+            self.start({"data": data, "environment": environment})
+            write_json(self.path / CONFIG_NAME, config)
+        if not (self.path / SPEC_NAME).exists():
+            spec.write(self.path)
+
+    def _refuse_changes(
+        self, config: Mapping[str, Any], data: Mapping[str, Any], stored_data: Mapping[str, Any]
+    ) -> None:
+        if (stored := self.stored_config()) is None:
+            raise self.refusal("holds a model without the record of its training")
+        config, data = json.loads(json.dumps([config, data]))
+        # A setting that a later release added is absent, and its default changes nothing.
+        if changed := [
+            f"{name} is {json.dumps(config[name])}, not {json.dumps(value)}"
+            for name, value in stored.items()
+            if name not in _FREE_TO_CHANGE and config.get(name, value) != value
+        ]:
+            raise self.refusal(
+                f"was trained with other settings: now {'; '.join(changed)}. To resume it as "
+                f"it was, pass just --config {self.path / CONFIG_NAME}"
+            )
+        if changed := [name for name, value in stored_data.items() if data.get(name) != value]:
+            raise self.refusal(f"was trained on other data: the {changed[0]} differ")
 
     def save_state(self, progress: Progress, tensors: Mapping[str, Tensor]) -> None:
         notes = {"format_version": str(FORMAT_VERSION), "progress": json.dumps(asdict(progress))}
         write_tensors(self.path / STATE_NAME, tensors, notes)
 
     def load_state(self) -> tuple[Progress, dict[str, Tensor]] | None:
-        """Where the state was deleted, the progress comes from the metrics, with no tensors."""
+        """Return the saved progress and tensors, or None if the run has saved nothing yet.
+
+        If the state file was deleted, the progress comes from the metrics, with no tensors.
+        """
         if not (path := self.path / STATE_NAME).exists():
             if not (metrics := self.path / METRICS_NAME).exists():
                 return None
@@ -132,17 +115,13 @@ class RunFolder:
             ) from error
 
     def save_metrics(self, progress: Progress) -> None:
-        write_bytes(self.path / METRICS_NAME, b"".join(map(json_bytes, progress.history)))
-
-    def _refusal(self, reason: str) -> InputError:
-        return InputError(
-            f"{self.path} {reason}. For a new run, choose another --out or add --overwrite."
-        )
+        self.write_metrics(progress.history)
 
 
 def describe_environment(
     device: torch.device, dtype: torch.dtype, processes: int
 ) -> dict[str, Any]:
+    """Describe the machine and the packages, for the run's record."""
     packages = ("multiview-caption", "torch", "numpy", "lmdb")
     return {
         "python": platform.python_version(),

@@ -1,6 +1,5 @@
 """Writes that a crash cannot leave half done."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -11,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from multiview_core.errors import InputError
 
@@ -61,13 +62,15 @@ def _is_running(process: int) -> bool:
 
 @contextmanager
 def exclusive(path: Path, busy: str | None) -> Iterator[None]:
-    """Lock the file `path`, or raise `InputError(busy)`; without `busy`, wait for the lock. A lock
-    dies with its process."""
-    with path.open("ab") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if busy is None else fcntl.LOCK_NB))
-        except BlockingIOError:
-            raise InputError(busy) from None
+    """Hold the lock file `path`, which is released even if this process is killed.
+
+    If another job holds it, raise `InputError(busy)`, or wait when `busy` is None.
+    """
+    try:
+        lock = FileLock(path).acquire(blocking=busy is None)
+    except Timeout:
+        raise InputError(busy) from None
+    with lock:
         yield
 
 

@@ -55,12 +55,12 @@ def read_json(path: Path) -> Any:
     return parse_json(read_text(path), str(path))
 
 
-def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """A JSON object whose `format_version` this release can read."""
+def read_versioned(path: Path, newest: int, key: str = "format_version") -> dict[str, Any]:
+    """Read a JSON object, if this release knows the format version that it has under `key`."""
     content = read_json(path)
-    version = content.get("format_version") if isinstance(content, dict) else None
+    version = content.get(key) if isinstance(content, dict) else None
     if not isinstance(version, int) or version < 1:
-        raise InputError(f"{path} is damaged: it has no format_version.")
+        raise InputError(f"{path} is damaged: it has no {key}.")
     if version > newest:
         raise InputError(
             f"{path} has format version {version}, and this release reads up to {newest}. "

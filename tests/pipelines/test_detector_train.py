@@ -109,7 +109,7 @@ def test_divergence_is_an_error_and_leaves_no_model(drawn):
 
 def test_a_busy_folder_and_another_jobs_model_are_refused(drawn):
     with DetectorFolder(drawn / "out").held():
-        assert "Another job" in train(drawn).stderr
+        assert "Another detector-train" in train(drawn).stderr
     (drawn / "out/model.safetensors").write_text("a captioner")
     assert "--overwrite" in train(drawn).stderr
     assert (drawn / "out/model.safetensors").read_text() == "a captioner"

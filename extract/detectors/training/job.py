@@ -37,12 +37,10 @@ def train_detector(
     options: TrainingOptions, set_up_process: Callable[[], None] | None = None
 ) -> TrainingResult:
     """With several GPUs, the first one's new process calls `set_up_process` to get its logging."""
-    if options.out.exists() and not options.out.is_dir():
-        raise InputError(f"--out must be a folder, and {options.out} is a file.")
     folder = DetectorFolder(options.out)
     device = _device(options)
     gpus = 0 if device == "cpu" else options.gpus
-    earlier = {} if options.overwrite else folder.read_settings() or {}
+    earlier = {} if options.overwrite else folder.read_record() or {}
     preset = options.preset or earlier.get("preset") or ("fpn" if gpus else "small")
     config = preset_config(options.backbone, preset, options.overrides, gpus)
     config.MODEL.DEVICE = device
@@ -59,9 +57,9 @@ def train_detector(
         "config": {key: value for key, value in as_json(config).items() if key not in FREE_KEYS},
     }
     with folder.held():
-        earlier = {} if options.overwrite else folder.read_settings() or {}
+        earlier = {} if options.overwrite else folder.read_record() or {}
         if earlier:
-            _refuse_changes(earlier, settings, folder)
+            folder.refuse_changes(earlier, settings)
         finished = bool(earlier) and folder.description.exists()
         resuming = bool(earlier) and folder.checkpoint.exists()
         imagenet = None
@@ -106,16 +104,3 @@ def _launch(plan: Plan, processes: int) -> None:
             if message := str(error).partition(f"\n{kind.__module__}.{kind.__name__}: ")[2]:
                 raise kind(message.strip()) from error
         raise
-
-
-def _refuse_changes(earlier: dict[str, Any], now: dict[str, Any], folder: DetectorFolder) -> None:
-    before, after = ({**each, **each.get("config", {}), "config": None} for each in (earlier, now))
-    if changes := [
-        f"{key} was {before.get(key)} and is now {value}"
-        for key, value in after.items()
-        if before.get(key) != value
-    ]:
-        raise InputError(
-            f"{folder.path} holds a run with other settings: {'; '.join(changes[:3])}. Use the "
-            "same ones to resume it, choose another --out, or pass --overwrite to start again."
-        )

@@ -90,8 +90,8 @@ def test_a_new_run_is_a_view_that_its_recipe_rebuilds_after_a_move(tmp_path):
     [
         ({}, "has no detector.json"),
         ({"training.json": "{}"}, "has not finished"),
-        ({"detector.json": '{"format": 2}'}, "format 2.*Upgrade"),
-        ({"detector.json": "[]"}, "no format version"),
+        ({"detector.json": '{"format": 2}'}, "format version 2.*Upgrade"),
+        ({"detector.json": "[]"}, "has no format"),
         ({"detector.json": '{"format": 1}'}, "'config' is missing"),
     ],
 )
