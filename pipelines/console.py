@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -51,8 +52,22 @@ def set_up(as_json: bool = False) -> None:
         logger = logging.getLogger(package)
         logger.handlers = [_JsonHandler() if as_json else _Handler()]
         logger.setLevel(logging.INFO)
+    shows_bars = sys.stderr.isatty() and not as_json
+    progress.set_display(_bar if shows_bars else _plain_lines)
+    quieten_libraries(shows_bars)
+
+
+def quieten_libraries(shows_bars: bool = False) -> None:
+    """Hide what other libraries print that a user can do nothing about.
+
+    Call it before they are imported, which is when they read these environment variables.
+    """
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("TQDM_DISABLE", "1")  # the hub's download bars don't heed this
+    if not shows_bars:
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     logging.getLogger("matplotlib").setLevel(logging.ERROR)  # it warns at length with no home
-    progress.set_display(_bar if sys.stderr.isatty() and not as_json else _plain_lines)
 
 
 class _Meter:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from pipelines import console
 from pipelines.demo import draw_scenes, write_captions
 from pipelines.device import PRECISION_VARIABLE
 from tests import support
@@ -17,6 +18,7 @@ settings.load_profile("seeded")
 def pytest_configure():
     """Equal results are promised in fp32, so tests and their subprocesses use it on any CPU."""
     os.environ[PRECISION_VARIABLE] = "fp32"
+    console.quieten_libraries()  # commands run in this process, after the tests' own imports
 
 
 def pytest_addoption(parser):

@@ -7,9 +7,9 @@ import torch
 
 from extract.views.base import ViewRequest
 from extract.views.feature_map import IMAGENET, GridView, squash, tokens_to_map
-from extract.views.hub_files import find_weights
 from extract.views.transformers_model import build_model
 from multiview_core.errors import InputError
+from multiview_core.weights.hub import find_weights
 
 _DINOV2_SMALL = {
     "architectures": ["Dinov2Model"],
@@ -25,7 +25,7 @@ class HubBackbone(GridView):
     def __init__(self, request: ViewRequest, repository: str, architecture: dict[str, Any]) -> None:
         self.architecture, self.device = architecture, request.device
         self.resize = squash(request, (224, 224))
-        self.weights = find_weights(request, repository)
+        self.weights = find_weights(request.weights, repository)
         self.model = build_model(request, architecture["config"], self.weights).base_model
         self._is_tower = hasattr(self.model, "vision_model") and hasattr(self.model, "text_model")
         if self._is_tower:

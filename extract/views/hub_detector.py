@@ -18,9 +18,9 @@ from extract.tuning.tuner import Tuner
 from extract.views.base import Picture, ViewRequest
 from extract.views.feature_map import IMAGENET, FeatureMapView, pool_boxes
 from extract.views.folding import fold_resnet
-from extract.views.hub_files import find_weights
 from extract.views.transformers_model import build_model
 from multiview_core.errors import InputError
+from multiview_core.weights.hub import find_weights
 
 SHORT_SIDE = 480
 """The smallest scale that DETR was trained at: about a third of the work of its usual 800."""
@@ -44,7 +44,7 @@ class HubDetector(FeatureMapView):
         else:
             shape = (size, size) if isinstance(size, int) else (size[0], size[1])
             self.resize = Resize(shape, method="bilinear")
-        self.weights = find_weights(request, repository)
+        self.weights = find_weights(request.weights, repository)
         self.model = build_model(request, architecture["config"], self.weights)
         self.backbone = getattr(self.model.base_model, "backbone", None)
         if self.backbone is None:

@@ -9,9 +9,9 @@ import torch
 from extract.views.base import ViewRequest
 from extract.views.feature_map import GridView, squash, tokens_to_map
 from extract.views.folding import fold_resnet
-from extract.views.hub_files import WEIGHTS_NAMES, find_weights
 from multiview_core.errors import InputError
 from multiview_core.weights.checkpoint import read_checkpoint
+from multiview_core.weights.hub import WEIGHTS_NAMES, find_weights
 
 _MODELS = {"r50": "resnet50.a1_in1k", "r18": "resnet18.a1_in1k", "vgg16": "vgg16.tv_in1k"}
 
@@ -27,7 +27,7 @@ class TimmBackbone(GridView):
         if special := config.hf_hub_filename:
             safe = special.replace("pytorch_model", "model").rpartition(".")[0] + ".safetensors"
             files = (safe, special)
-        self.weights = find_weights(request, config.hf_hub_id or f"timm/{name}", files)
+        self.weights = find_weights(request.weights, config.hf_hub_id or f"timm/{name}", files)
         self.model = self._build(request, name, config).eval().requires_grad_(False)
         if isinstance(self.model, timm.models.ResNet):
             fold_resnet(self.model)

@@ -66,8 +66,6 @@ def _check(config: dict[str, Any], view: str) -> None:
 
 
 def build_model(request: ViewRequest, config: dict[str, Any], weights: WeightsFile) -> Any:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     # A config without `architectures`, such as SigLIP 2's, means its type's base model.
     base_model = MODEL_MAPPING_NAMES.get(str(config.get("model_type")))
     class_name = str((config.get("architectures") or [base_model])[0])

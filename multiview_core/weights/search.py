@@ -62,7 +62,7 @@ class WeightsSearch:
                     found = WeightsFile.at(path)
                     if found.sha256 == self.recorded.sha256:
                         return found
-        return self._checked(cached() or download())
+        return self._checked(download())
 
     @staticmethod
     def _candidates(recorded: WeightsFile, cached: Callable[[], Path | None]) -> Iterator[Path]:
