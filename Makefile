@@ -1,36 +1,84 @@
-# `make demo` and `make test` do all set-up themselves, in .venv/.
+# Each target does its own set-up. docs/development.md describes them.
 VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
 PYTHON ?= python3
 CONDA_TOOL ?= $(firstword $(foreach t,micromamba mamba conda,$(shell command -v $(t) 2>/dev/null)))
 TOOLS ?= $(HOME)/.cache/multiview-caption-tools
+WHEEL_TEST := $(CURDIR)/build/wheel-test
+PIP_INSTALL := -m pip install --quiet --no-warn-conflicts
 
-.PHONY: env demo test lint docker-check deploy-check
+QUICK_TESTS := tests/multiview_core tests/caption tests/extract/images tests/extract/store \
+	tests/test_saved_files.py
+# The tests that reach furthest into torch, transformers and timm.
+WHEEL_TESTS := tests/extract/views tests/multiview_core/speed
+
+.PHONY: env demo test test-quick test-wheel lint docker-check deploy-check
+
+# $(call create,FILE) makes .venv/, with conda from that environment file. conda always starts
+# afresh, because it would overwrite the files of packages that pip has added.
+ifneq ($(CONDA_TOOL),)
+define create
+	rm -rf "$(VENV)"
+	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+		"$(CONDA_TOOL)" env create --quiet --prefix "$(VENV)" --file $(1)
+endef
+else
+define create
+	@echo "No micromamba, mamba or conda was found, so this is the pip install. It leaves out"
+	@echo "the detectron2 views, detector-train, and the Java that METEOR needs."
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or \
+		sys.exit("Python 3.11 or later is needed. Name one, as in: make demo PYTHON=python3.12")'
+	test -f "$(VENV)/pyvenv.cfg" -a -f "$(BIN)/pip" || $(PYTHON) -m venv --clear "$(VENV)"
+endef
+endif
 
 env: .venv/.installed
 
 .venv/.created: environment.yml
-	rm -rf "$(VENV)"
-ifneq ($(CONDA_TOOL),)
-	@echo "Building the full install in .venv/. This takes a few minutes, once."
-	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
-		"$(CONDA_TOOL)" env create --quiet --prefix "$(VENV)" --file environment.yml
-else
-	@echo "No micromamba, mamba or conda was found, so this is the pip install. It leaves out"
-	@echo "the detectron2 views, detector-train, and the Java that METEOR needs."
-	$(PYTHON) -m venv "$(VENV)"
-endif
+	@echo "Installing everything in .venv/. This takes a few minutes, once."
+	$(call create,environment.yml)
 	touch $@
 
 .venv/.installed: .venv/.created setup.cfg
-	"$(BIN)/python" -m pip install --quiet --no-warn-conflicts --editable ".[dev,bench]"
+	"$(BIN)/python" $(PIP_INSTALL) --editable ".[dev,bench]"
 	touch $@
 
-demo: env
+.venv/.demo-created: environment.yml
+	@echo "Installing what the demo needs in .venv/, once. 'make env' installs the rest."
+	mkdir -p build && grep -Ev 'detectron2|openjdk' environment.yml >build/demo-environment.yml
+	$(call create,build/demo-environment.yml)
+	touch $@
+
+.venv/.demo-installed: .venv/.demo-created setup.cfg
+	"$(BIN)/python" $(PIP_INSTALL) --editable ".[demo]"
+	touch $@
+
+# Once `make env` has run, the demo uses that install.
+demo:
+	@$(MAKE) --silent $$(test -f .venv/.created && echo env || echo .venv/.demo-installed)
 	"$(BIN)/python" -m pipelines.demo demo
 
 test: env
 	"$(BIN)/python" -m pytest
+
+test-quick: env
+	"$(BIN)/python" -m pytest $(QUICK_TESTS)
+
+# The wheel with the newest packages that pip finds, run in a folder that holds no source.
+test-wheel: export PYTHONPATH :=
+test-wheel: WHEEL_PYTHON := "$(WHEEL_TEST)/venv/bin/python"
+test-wheel:
+	rm -rf "$(WHEEL_TEST)/dist" "$(WHEEL_TEST)/work"
+	$(PYTHON) -m venv "$(WHEEL_TEST)/venv"
+	$(WHEEL_PYTHON) $(PIP_INSTALL) --upgrade build pytest hypothesis
+	$(WHEEL_PYTHON) -m build --quiet --outdir "$(WHEEL_TEST)/dist"
+	$(WHEEL_PYTHON) -m pip uninstall --quiet --yes multiview-caption
+	cd "$(WHEEL_TEST)/dist" && $(WHEEL_PYTHON) $(PIP_INSTALL) --no-compile \
+		--upgrade --upgrade-strategy eager "$$(ls *.whl)[demo]"
+	$(WHEEL_PYTHON) -m pip freeze | grep -E '^(torch|torchvision|transformers|timm)=='
+	mkdir "$(WHEEL_TEST)/work" && cp -R tests pyproject.toml "$(WHEEL_TEST)/work"
+	cd "$(WHEEL_TEST)/work" && $(WHEEL_PYTHON) -m pipelines.demo
+	cd "$(WHEEL_TEST)/work" && $(WHEEL_PYTHON) -m pytest $(WHEEL_TESTS)
 
 lint: env
 	"$(BIN)/ruff" check .

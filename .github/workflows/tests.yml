@@ -5,6 +5,8 @@ on:
     branches: [main]
   pull_request:
   workflow_call:
+  schedule:
+    - cron: "17 4 * * 1" # a new release of a dependency can break an unchanged project
 
 permissions:
   contents: read
@@ -20,10 +22,11 @@ jobs:
         with:
           init-shell: none
       - run: make deploy-check
-      - run: .ci/run
+      - run: make lint
+      - run: make test
 
   wheel:
-    name: The wheel, in a pip install
+    name: The wheel, with the newest packages
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:
@@ -31,17 +34,12 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pipx run build
-      - run: pipx run twine check --strict dist/*
-      - name: Caption a photo with the installed wheel, away from the source
-        run: |
-          pip install dist/*.whl
-          cd "$RUNNER_TEMP"
-          caption-images "$GITHUB_WORKSPACE/docs/report.jpg" --model starter
+      - run: make test-wheel
+      - run: pipx run twine check --strict build/wheel-test/dist/*
       - uses: actions/upload-artifact@v4
         with:
           name: dist
-          path: dist/
+          path: build/wheel-test/dist/
           if-no-files-found: error
 
   image:
