@@ -57,7 +57,7 @@ def caption_photos(folder: Path) -> None:
     paths = [shutil.copy(Path(spec.origin).parent / "data" / name, folder) for name in PHOTOS]
     for path, caption in zip(paths, load_model("starter").caption(paths), strict=True):
         click.echo(f"{path}: {caption.text}")
-    log.info("It learnt from people, dogs and the outdoors. For your photos: caption-images FOLDER")
+    log.info("This model knows people and dogs best. For your own photos: caption-images FOLDER")
 
 
 def train_on_scenes(folder: Path) -> None:
