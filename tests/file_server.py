@@ -55,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
 def serve(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("MULTIVIEW_CAPTION_MIRROR", raising=False)
-    monkeypatch.setattr("multiview_core.weights.download.RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr("multiview_core.weights.download.RETRY.backoff_factor", 0)
     with FileServer() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

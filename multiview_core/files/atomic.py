@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import secrets
 import socket
@@ -14,6 +15,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from multiview_core.errors import InputError
+
+log = logging.getLogger(__name__)
 
 PARTIAL_SUFFIX = ".partial"
 ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -29,7 +32,7 @@ def sync(path: Path) -> None:
 
 
 def partial_path(path: Path) -> Path:
-    """A hidden, unique name beside `path` for its unfinished content."""
+    """Return a hidden, unique name beside `path` for its unfinished content."""
     return path.with_name(f".{_host()}-{os.getpid()}-{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
 
 
@@ -44,7 +47,7 @@ def remove_abandoned(folder: Path) -> None:
 
 
 def _host() -> str:
-    """Names the machine and the container, within which a process id means something."""
+    """Identify this machine and container, within which a process id is unique."""
     namespace = Path("/proc/self/ns/pid")
     identity = socket.gethostname(), namespace.stat().st_ino if namespace.exists() else 0
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
@@ -61,16 +64,20 @@ def _is_running(process: int) -> bool:
 
 
 @contextmanager
-def exclusive(path: Path, busy: str | None) -> Iterator[None]:
+def exclusive(path: Path, busy: str, *, wait: bool = False) -> Iterator[None]:
     """Hold the lock file `path`, which is released even if this process is killed.
 
-    If another job holds it, raise `InputError(busy)`, or wait when `busy` is None.
+    If another job holds it, raise `InputError(busy)`, or with `wait`, log `busy` and wait.
     """
+    lock = FileLock(path)
     try:
-        lock = FileLock(path).acquire(blocking=busy is None)
+        held = lock.acquire(blocking=False)
     except Timeout:
-        raise InputError(busy) from None
-    with lock:
+        if not wait:
+            raise InputError(busy) from None
+        log.info("%s", busy)
+        held = lock.acquire()
+    with held:
         yield
 
 
@@ -104,7 +111,7 @@ def write_bytes(path: Path, content: bytes, *, durable: bool = True) -> None:
 
 
 def json_bytes(value: Any, *, indent: int | None = None) -> bytes:
-    """UTF-8 JSON and a newline. Bytes of a file name that are not UTF-8 become `\\udcXX`."""
+    """Encode a line of JSON. Bytes of a file name that are not UTF-8 become `\\udcXX`."""
     text = json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False)
     return (text + "\n").encode("utf-8", "backslashreplace")
 

@@ -43,7 +43,8 @@ def write_skipped(out: Path, skipped: Sequence[Skipped], part: JobPart | None = 
     with ExitStack() as stack:
         listed = skipped
         if part is not None and out.is_dir() and (skipped or path.exists()):
-            stack.enter_context(exclusive(out / ".skipped.lock", None))
+            busy = f"Waiting for another job that is writing {path}."
+            stack.enter_context(exclusive(out / ".skipped.lock", busy, wait=True))
             others = (item for item in read_skipped(out) if item.image not in part)
             listed = sorted([*others, *skipped], key=lambda item: item.image)
         if listed:

@@ -2,6 +2,7 @@ import random
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -25,11 +26,11 @@ def target(tmp_path):
     return tmp_path / "cache" / "kept.bin"
 
 
-def get(url, target, check=None):
+def get(url, target, check=Path.stat):
     return download(url, target, what="the file", advice=ADVICE, check=check).read_bytes()
 
 
-def fails(url, target, cause, check=None):
+def fails(url, target, cause, check=Path.stat):
     with pytest.raises(JobError, match=cause) as caught:
         get(url, target, check)
     assert str(caught.value).endswith(ADVICE)
@@ -69,7 +70,7 @@ def test_keeps_resuming_while_it_gets_further(server, target):
 @pytest.mark.parametrize("change", ["nothing", "the file", "no ranges"])
 def test_a_later_run_resumes_but_never_splices_two_versions(server, target, change):
     server.cuts = [300, 0, 0]
-    fails(f"{server.url}/file", target, "cut at 300 of 1,000 bytes; running again resumes")
+    fails(f"{server.url}/file", target, "cut at 300 bytes; running again resumes")
     server.honours_ranges = change != "no ranges"
     if change == "the file":
         server.files["file"] = CONTENT[::-1]
@@ -139,6 +140,11 @@ def test_a_mirror_serves_files_by_their_cached_names(server, target, tmp_path, m
     (tmp_path / target.name).write_bytes(b"mirrored")
     monkeypatch.setenv(MIRROR_VARIABLE, f"{server.url}/" if kind == "http" else tmp_path.as_uri())
     assert get(f"{server.url}/file", target) == b"mirrored"
+
+
+def test_a_file_that_a_mirror_folder_lacks(server, target, tmp_path, monkeypatch):
+    monkeypatch.setenv(MIRROR_VARIABLE, tmp_path.as_uri())
+    fails(f"{server.url}/file", target, "missing or unreadable")
 
 
 def test_a_mirror_must_be_a_url(server, target, monkeypatch):
