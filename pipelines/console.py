@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -16,6 +17,19 @@ log = logging.getLogger(__name__)
 
 PACKAGES = ("multiview_core", "extract", "caption", "pipelines")
 PLAIN_INTERVAL_SECONDS = 10.0
+
+_IGNORED_WARNINGS = (
+    # detectron2 0.6 is older than the libraries under it.
+    "pkg_resources is deprecated",
+    "Deprecated call to `pkg_resources",
+    r"`torch\.jit\.\w+` is deprecated",
+    r"`torch\.cuda\.amp\.\w+",
+    r"torch\.meshgrid: in an upcoming release",
+    "TypedStorage is deprecated",
+    # torch.load remarks on files that it then either reads or refuses with an error.
+    "Detected pickle protocol",
+    "'torch.load' received a zip file that looks like a TorchScript archive",
+)
 
 
 class _Handler(logging.Handler):
@@ -68,6 +82,11 @@ def quieten_libraries(shows_bars: bool = False) -> None:
     if not shows_bars:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     logging.getLogger("matplotlib").setLevel(logging.ERROR)  # it warns at length with no home
+    # The first logs a traceback about its telemetry, the second each error that it also raises.
+    for name in ("iopath.common.file_io", "detectron2.engine.train_loop"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    for message in _IGNORED_WARNINGS:
+        warnings.filterwarnings("ignore", message)
 
 
 class _Meter:

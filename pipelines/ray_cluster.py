@@ -26,6 +26,7 @@ import torch
 from extract.cluster import Item, Result, Start
 from multiview_core.errors import InputError, JobError
 from multiview_core.jobs.cores import usable_cores
+from pipelines.console import quieten_libraries
 from pipelines.device import asked_precision, choose_device, choose_precision
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ PRIVATE_RAY = {
 class _Worker:
     def __init__(self, folder: str, variables: Mapping[str, str]) -> None:
         os.environ.update(variables)
+        quieten_libraries()
         with suppress(OSError):  # only relative paths need it, and those then say so
             os.chdir(folder)
         self._apply: Callable[[Iterable[Any]], Iterable[Any]] | None = None

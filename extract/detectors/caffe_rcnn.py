@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from detectron2.layers import Conv2d, FrozenBatchNorm2d
+from detectron2.modeling.backbone.resnet import BottleneckBlock
 from torch import nn
 from torch.nn import functional as F
 from torchvision.ops import nms, roi_pool
 
-from extract.detectors.quiet import quiet
 from extract.detectors.roi_pool import roi_pool_cells
 from extract.detectors.selection import inclusive_to_exclusive
 from extract.detectors.two_stage import (
@@ -32,10 +33,6 @@ from extract.detectors.two_stage import (
 from extract.tuning.blocks import Layout
 from extract.tuning.packed import Filter
 from extract.tuning.tuner import Tuner
-
-with quiet():
-    from detectron2.layers import Conv2d, FrozenBatchNorm2d
-    from detectron2.modeling.backbone.resnet import BottleneckBlock
 
 PIXEL_MEAN = (102.9801, 115.9465, 122.7717)
 PRE_ACTIVATION_EPS = 2e-5

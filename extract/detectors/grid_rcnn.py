@@ -6,10 +6,12 @@ Shapes are those of `two_stage`.
 from collections.abc import Sequence
 
 import torch
+from detectron2.modeling.backbone.resnet import BasicStem, BottleneckBlock, ResNet
+from detectron2.modeling.proposal_generator.proposal_utils import find_top_rpn_proposals
+from detectron2.modeling.proposal_generator.rpn import StandardRPNHead
 from torch import nn
 from torchvision.ops import roi_align
 
-from extract.detectors.quiet import quiet
 from extract.detectors.two_stage import (
     ATTRIBUTES,
     CLASSES,
@@ -22,11 +24,6 @@ from extract.detectors.two_stage import (
     named,
     per_anchor,
 )
-
-with quiet():
-    from detectron2.modeling.backbone.resnet import BasicStem, BottleneckBlock, ResNet
-    from detectron2.modeling.proposal_generator.proposal_utils import find_top_rpn_proposals
-    from detectron2.modeling.proposal_generator.rpn import StandardRPNHead
 
 PIXEL_MEAN = (103.53, 116.28, 123.675)
 PIXEL_STD = (57.375, 57.12, 58.395)

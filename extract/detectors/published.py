@@ -9,7 +9,6 @@ import torch
 from numpy.typing import ArrayLike
 
 from extract.detectors import vocabulary
-from extract.detectors.quiet import quiet
 from extract.detectors.selection import NMS_THRESHOLD, or_whole_image, select_regions
 from extract.detectors.two_stage import TwoStageDetector
 from extract.resize import Method, Resize
@@ -98,8 +97,7 @@ class PublishedView(View):
     def _propose(self, picture: Picture, feature_map: torch.Tensor) -> torch.Tensor:
         """The RPN's boxes in the original's pixels."""
         scale = self._scale(picture)
-        with quiet():
-            proposals = self.model.propose(feature_map, picture.pixels.shape[:2], scale)
+        proposals = self.model.propose(feature_map, picture.pixels.shape[:2], scale)
         boxes = proposals / scale
         # ROIPool rounds half a cell up, and boxes clipped to the border can lie exactly there.
         # They would lose a row of cells if scaling them back fell short by even one bit.

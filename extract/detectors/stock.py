@@ -20,7 +20,6 @@ from torch import Tensor
 
 from extract.detectors.attribute_rcnn import AttributeRCNN
 from extract.detectors.config import inference_settings, make_config
-from extract.detectors.quiet import quiet
 from extract.detectors.selection import or_whole_image, select_regions
 from extract.resize import ImageSize, Resize
 from extract.store.record import Regions
@@ -136,11 +135,9 @@ class _StockView(View):
                 tuner.keep_exact(module)
         tuner.tune(self.model)
 
-    @quiet()
     def find(self, pictures: Sequence[Picture]) -> list[Regions]:
         return [self._find(picture, *self._encode(picture)) for picture in pictures]
 
-    @quiet()
     def pool(self, pictures: Sequence[Picture], boxes: Sequence[np.ndarray]) -> list[Regions]:
         pooled = []
         for picture, given in zip(pictures, boxes, strict=True):

@@ -9,16 +9,13 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import torch
+from detectron2.layers import Conv2d
+from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
+from detectron2.modeling.box_regression import Box2BoxTransform
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from extract.detectors.quiet import quiet
 from extract.tuning.tuner import Tuner
-
-with quiet():
-    from detectron2.layers import Conv2d
-    from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
-    from detectron2.modeling.box_regression import Box2BoxTransform
 
 STRIDE = 16
 CLASSES = 1600

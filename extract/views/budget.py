@@ -1,5 +1,6 @@
 """A bound on the network that a recipe may ask for: not much more than its weights can fill."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,11 +16,17 @@ SPARE_VALUES = 1 << 28
 
 @contextmanager
 def within_budget(view: str, weights: WeightsFile) -> Iterator[None]:
-    """Stops a build at the parameter that goes too far, before that is filled with values."""
+    """Refuse a network built in this block at its first parameter beyond the budget.
+
+    That parameter has not been filled yet, so a huge one costs no memory.
+    """
     tensors = values = 0
+    builder = threading.get_ident()
 
     def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
         nonlocal tensors, values
+        if threading.get_ident() != builder:  # torch calls the hook for every thread's modules
+            return
         tensors, values = tensors + 1, values + parameter.numel()
         # A value takes two bytes or more in a file, and loading may register it a second time.
         if tensors > MAX_TENSORS or values > 2 * weights.size + SPARE_VALUES:

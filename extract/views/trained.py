@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from extract.detectors.quiet import quiet
 from extract.detectors.stock import Blueprint, detector_view
 from extract.detectors.training.folder import DetectorFolder
 from extract.views.base import View, ViewRequest
@@ -11,7 +10,6 @@ from multiview_core.errors import InputError
 from multiview_core.weights.search import WEIGHTS_VARIABLE
 
 
-@quiet()
 def load(request: ViewRequest) -> View:
     folder = DetectorFolder(Path(request.argument).expanduser())
     if request.architecture is None:

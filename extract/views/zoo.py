@@ -8,7 +8,6 @@ from detectron2.config import CfgNode
 from detectron2.data import MetadataCatalog
 
 from extract.detectors.config import read_config, zoo_configs
-from extract.detectors.quiet import quiet
 from extract.detectors.stock import Blueprint, detector_view
 from extract.views.base import View, ViewRequest
 from extract.views.budget import within_budget
@@ -26,7 +25,6 @@ _NAMED = {
 }
 
 
-@quiet()
 def load(request: ViewRequest) -> View:
     argument, rank = _NAMED.get(request.name, (request.argument, 40))
     path = Path(argument).expanduser()
@@ -79,7 +77,7 @@ def _class_names(config: CfgNode) -> list[str]:
 
 
 def _zoo_weights(request: ViewRequest, zoo_name: str) -> WeightsFile:
-    from detectron2.model_zoo import get_checkpoint_url  # warns, unless under `quiet`
+    from detectron2.model_zoo import get_checkpoint_url  # only here, as importing it warns
 
     destination = cache_folder() / f"{zoo_name.replace('/', '-')}.pkl"
     advice = f"as --weights {request.name}=PATH."

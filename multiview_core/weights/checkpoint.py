@@ -3,7 +3,6 @@
 import codecs
 import pickle
 import re
-import warnings
 from collections import OrderedDict
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
@@ -106,11 +105,10 @@ def _parse(path: Path, file: BinaryIO) -> Any:
         raise InputError(f"{path} is a web page, not a checkpoint.")
     if head.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not a checkpoint. Run `git lfs pull`.")
-    with warnings.catch_warnings(action="ignore"):
-        if not head.startswith(_ZIP_MAGIC) and _LEGACY_MAGIC not in head[:32]:
-            return _ArrayUnpickler(file, encoding="latin1").load()
-        with torch.serialization.safe_globals([(it, name) for name, it in _NUMPY.items()]):
-            return torch.load(file, map_location="cpu", weights_only=True)
+    if not head.startswith(_ZIP_MAGIC) and _LEGACY_MAGIC not in head[:32]:
+        return _ArrayUnpickler(file, encoding="latin1").load()
+    with torch.serialization.safe_globals([(it, name) for name, it in _NUMPY.items()]):
+        return torch.load(file, map_location="cpu", weights_only=True)
 
 
 class _Pickled:

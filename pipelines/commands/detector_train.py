@@ -84,9 +84,17 @@ def main(leave_out: tuple[Path, ...], assignments: tuple[str, ...], **flags: Any
     from extract.detectors.training.job import train_detector
 
     choose_device("cpu")  # fits torch's threads to the cores; the job picks its own device
-    result = train_detector(options, console.set_up)
+    result = train_detector(options, _set_up_process)
     click.echo(json.dumps(result.scores))
     finish(result.skipped)
+
+
+def _set_up_process(is_first: bool) -> None:
+    """Let only the first GPU's process log and show progress."""
+    if is_first:
+        console.set_up()
+    else:
+        console.quieten_libraries()
 
 
 def _overrides(assignments: tuple[str, ...]) -> dict[str, str]:

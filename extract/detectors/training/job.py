@@ -10,7 +10,6 @@ import torch
 from detectron2.engine import launch
 
 from extract.detectors.config import as_json
-from extract.detectors.quiet import quiet
 from extract.detectors.stock import Blueprint
 from extract.detectors.training.data import load_data
 from extract.detectors.training.folder import DetectorFolder
@@ -32,11 +31,13 @@ class TrainingResult:
     skipped: list[Skipped]
 
 
-@quiet()
 def train_detector(
-    options: TrainingOptions, set_up_process: Callable[[], None] | None = None
+    options: TrainingOptions, set_up_process: Callable[[bool], None] | None = None
 ) -> TrainingResult:
-    """With several GPUs, the first one's new process calls `set_up_process` to get its logging."""
+    """Train a detector in `options.out`, and return its scores.
+
+    With several GPUs, each new process calls `set_up_process`, with whether it is the first.
+    """
     folder = DetectorFolder(options.out)
     device = _device(options)
     gpus = 0 if device == "cpu" else options.gpus

@@ -1,7 +1,6 @@
 """One process's part in training: detectron2's trainer, with hooks that log, score and save."""
 
 import logging
-import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +16,6 @@ from detectron2.solver.build import maybe_add_gradient_clipping
 from detectron2.utils import comm
 
 from extract.detectors.attribute_rcnn import AttributeRCNN
-from extract.detectors.quiet import quiet
 from extract.detectors.stock import Blueprint
 from extract.detectors.training.batches import training_batches
 from extract.detectors.training.data import TrainingData
@@ -42,7 +40,7 @@ class Plan:
     folder: DetectorFolder
     imagenet: Path | None
     """The weights to start from. None resumes from the folder's checkpoint."""
-    set_up_process: Callable[[], None] | None = None
+    set_up_process: Callable[[bool], None] | None = None
 
 
 def first_model(blueprint: Blueprint, imagenet: Path | None) -> AttributeRCNN:
@@ -53,12 +51,10 @@ def first_model(blueprint: Blueprint, imagenet: Path | None) -> AttributeRCNN:
     return model
 
 
-@quiet()
 def train(plan: Plan) -> None:
-    warnings.filterwarnings("ignore", "TypedStorage is deprecated")  # from detectron2's `gather`
     config = plan.blueprint.config
-    if plan.set_up_process and comm.get_world_size() > 1 and comm.is_main_process():
-        plan.set_up_process()
+    if plan.set_up_process and comm.get_world_size() > 1:
+        plan.set_up_process(comm.is_main_process())
     state = None if plan.imagenet else plan.folder.read_checkpoint()
     start = state["step"] if state else 0
     model = first_model(plan.blueprint, plan.imagenet)
@@ -83,8 +79,6 @@ def train(plan: Plan) -> None:
         recorder.score(0)
     del state
 
-    # It would log the traceback of every error, and then raise it too.
-    logging.getLogger("detectron2.engine.train_loop").disabled = True
     try:
         with track("Training", config.SOLVER.MAX_ITER - start, "steps") as recorder.advance:
             trainer.train(start, config.SOLVER.MAX_ITER)

@@ -10,7 +10,6 @@ from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
 
 from extract.detectors.attribute_rcnn import AttributeHead, AttributeRCNN
-from extract.detectors.quiet import quiet
 from extract.detectors.training.recipe import preset_config
 from tests.extract.detectors.training.drawings import THIN
 
@@ -28,7 +27,6 @@ def test_attributes_share_the_target_and_regions_without_any_are_free():
 
 
 @pytest.mark.parametrize("preset", ["c4", "fpn"])
-@quiet()
 def test_the_detection_losses_are_detectron2s(preset):
     config = preset_config("r50", preset, THIN, gpus=0)
     torch.manual_seed(0)

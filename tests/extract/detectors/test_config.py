@@ -5,11 +5,9 @@ pytest.importorskip("detectron2")
 from detectron2.config import get_cfg
 
 from extract.detectors.config import as_json, make_config, read_config, zoo_configs
-from extract.detectors.quiet import quiet
 from multiview_core.errors import InputError
 
 
-@quiet()
 def test_the_zoos_configs_read_as_detectron2_reads_them():
     paths = [path for name, path in zoo_configs().items() if name.startswith(("COCO-", "Misc"))]
     assert any("retinanet" in path.name for path in paths)

@@ -19,7 +19,6 @@ from detectron2.structures import Boxes, pairwise_iou
 from torchvision.ops import roi_align
 
 from extract.detectors.config import zoo_folder
-from extract.detectors.quiet import quiet
 from extract.views import zoo
 from extract.views.base import BoxRule, Picture, ViewRequest
 from extract.views.registry import load_view
@@ -55,8 +54,7 @@ def save_detector(folder, layout):
     path = folder / "config.yaml"
     path.write_text(yaml.safe_dump({"_BASE_": str(zoo_folder() / LAYOUTS[layout]), **SMALL}))
     config = get_cfg()
-    with quiet():
-        config.merge_from_file(str(path))
+    config.merge_from_file(str(path))
     config.MODEL.DEVICE = "cpu"
     torch.manual_seed(0)
     model = build_model(config).eval()
@@ -93,7 +91,6 @@ def find(view, image=IMAGE):
 
 
 @torch.inference_mode()
-@quiet()
 def run_stock(model, *modules):
     """The detections, each module's (inputs, output), and the scale of boxes."""
     seen = {}
