@@ -1,1 +1,1 @@
-"""The feature store, and the few foundations that both stages share. It needs no torch."""
+"""The feature store, and other tools' formats of features. It needs no torch."""

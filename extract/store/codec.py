@@ -21,11 +21,10 @@ _ALIGNMENT = 8
 
 
 def pack(fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
+    """Lay out JSON fields and arrays of numbers as one checksummed container."""
     table, parts, offset = {}, [], 0
     for name, array in arrays.items():
         dtype = array.dtype.newbyteorder("<")
-        if dtype.kind not in "fiu":
-            raise ValueError(f"{name} has type {dtype}, which is not a number")
         content = array.astype(dtype, copy=False).tobytes()
         padding = bytes(-len(content) % _ALIGNMENT)
         table[name] = [dtype.str, array.shape, offset]
@@ -38,7 +37,7 @@ def pack(fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
 
 
 def unpack(content: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The fields, and the arrays as read-only views of `content`."""
+    """Return a container's fields, and its arrays as read-only views of `content`."""
     if len(content) < _PREFIX.size or not content.startswith(MAGIC):
         raise DamagedStoreError("it does not begin as stored data does")
     _, checksum, length = _PREFIX.unpack_from(content)
@@ -51,37 +50,23 @@ def unpack(content: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             name: np.frombuffer(content, dtype, math.prod(shape), start + offset).reshape(shape)
             for name, (dtype, shape, offset) in fields.pop("arrays").items()
         }
-    except (
-        ValueError,
-        TypeError,
-        KeyError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except Exception as error:  # json and NumPy raise nearly every type on a wrong header
         raise DamagedStoreError(f"its header is malformed ({error})") from error
     return fields, arrays
 
 
 def encode_record(record: Record) -> bytes:
-    """Raises `FeatureRangeError` for values that the stored types cannot hold."""
-    regions, source = record.regions.rounded(), record.source
+    """Encode a record, or raise `FeatureRangeError` if the stored types cannot hold its values."""
+    regions = record.regions.rounded()
     arrays = {name: a for name in ARRAY_TYPES if (a := getattr(regions, name)) is not None}
     for name, pair in (("image_size", record.image_size), ("grid", regions.grid)):
         if pair is not None:
             arrays[name] = np.array(pair, dtype="<i4")
-    fields = {
-        "key": record.key,
-        "size": source.size,
-        "mtime_ns": source.mtime_ns,
-        "digest": source.digest,
-        "boxes_hash": record.boxes_hash,
-    }
-    return pack(fields, arrays)
+    return pack({"key": record.key, **vars(record.source), "boxes_hash": record.boxes_hash}, arrays)
 
 
 def decode_record(content: bytes) -> Record:
-    """Fields and arrays that this release does not know are passed over."""
+    """Decode a record, passing over fields and arrays that this release does not know."""
     fields, arrays = unpack(content)
 
     def pair(name: str) -> tuple[int, int] | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,20 +24,20 @@ COLUMNS = np.dtype(
 
 
 class Entry(NamedTuple):
-    """One record, as its index describes it."""
+    """What an index says about one record."""
 
     key: str
     written_ns: int
     """When the record was first written. Copying keeps it, and the newest record of a key wins."""
     regions: int
     bytes: int
+    """The length of the encoded record."""
     source: Source
     boxes_hash: str
 
     @classmethod
     def from_row(cls, key: str, row: np.void) -> "Entry":
-        values: Any = row.item()
-        written_ns, regions, length, size, mtime_ns, digest, boxes = values
+        written_ns, regions, length, size, mtime_ns, digest, boxes = row.item()
         source = Source(size, mtime_ns, _to_hex(digest))
         return cls(key, written_ns, regions, length, source, _to_hex(boxes))
 
@@ -49,6 +49,8 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ShardIndex:
+    """The keys of a shard's records, with a row of facts about each."""
+
     keys: list[str]
     rows: np.ndarray
     """One row of `COLUMNS` per key, in the shard's order."""

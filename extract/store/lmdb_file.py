@@ -25,7 +25,7 @@ _MAX_DEPTH = 32
 
 
 def writable_name(path: str) -> str:
-    """`path` for py-lmdb, which encodes it as UTF-8 under any locale."""
+    """Spell `path` for py-lmdb, which encodes paths as UTF-8 under any locale."""
     try:
         return os.fsencode(path).decode("utf-8")
     except UnicodeError:
@@ -46,21 +46,19 @@ def open_for_writing(path: str, map_size: int) -> lmdb.Environment:
 
 
 def read_value(path: str, key: bytes) -> bytes:
-    """One value of a sealed shard. The caller checks its checksum."""
+    """Read one value of a sealed shard. The caller checks its checksum."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        return _Tree(descriptor).get(key)
+        return _BTree(descriptor).get(key)
     except struct.error as error:
         raise DamagedStoreError("one of its pages is malformed") from error
     finally:
         os.close(descriptor)
 
 
-class _Tree:
+class _BTree:
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._size = descriptor, os.fstat(descriptor).st_size
-        if self._size == 0:
-            raise DamagedStoreError("it is empty")
         first = _META.unpack(self._read(0, _META.size))
         if first[:2] != (_MAGIC, _DATA_FORMAT):
             raise DamagedStoreError("it does not begin as an LMDB file does")
@@ -98,7 +96,7 @@ class _Tree:
 
 
 def _last_node_up_to(key: bytes, page: bytes, end: int) -> int:
-    """Where the node that covers `key` starts. A page's first node covers all smaller keys."""
+    """Return the offset of the node that covers `key`. The first node covers all smaller keys."""
     nodes = struct.unpack_from(f"<{(end - _PAGE.size) // 2}H", page, _PAGE.size)
     return nodes[bisect_right(nodes, key, lo=1, key=lambda node: _node_key(page, node)) - 1]
 

@@ -21,6 +21,7 @@ COMPACTED_SHARD_IMAGES = 100_000
 
 
 def describe(store: FeatureStore) -> dict[str, Any]:
+    """Return what `feature-store info --json` prints."""
     details = {}
     for view in store.views:
         table, info = store.table(view), store.info(view)
@@ -48,7 +49,7 @@ def describe(store: FeatureStore) -> dict[str, Any]:
 
 
 def verify(store: FeatureStore) -> list[str]:
-    """Read every byte. Returns a line for each bad or missing file."""
+    """Read every byte, and return a line for each bad or missing file."""
     store.refresh()
     shards = [shard for view in store.views for shard in store.table(view).shards]
     problems = []
@@ -109,8 +110,11 @@ def _count_shards(store: FeatureStore) -> int:
     return sum(len(store.table(view).shards) for view in store.views)
 
 
-def _compact_view(store: FeatureStore, view: str) -> None:
-    table = store.table(view)
+def _compaction_groups(table: ViewTable) -> list[list[tuple[Shard, list[str]]]]:
+    """Group shards, with their current keys, so that each group fits into one new shard.
+
+    A shard that would stay alone and has no outdated record is left out.
+    """
     groups: list[list[tuple[Shard, list[str]]]] = [[]]
     size = images = 0
     for shard, keys in table.current_keys():
@@ -120,11 +124,16 @@ def _compact_view(store: FeatureStore, view: str) -> None:
             groups.append([])
             size, images = shard_size, len(keys)
         groups[-1].append((shard, keys))
-    groups = [
+    return [
         group
         for group in groups
         if len(group) > 1 or any(s.index and len(keys) < len(s.index.keys) for s, keys in group)
     ]
+
+
+def _compact_view(store: FeatureStore, view: str) -> None:
+    table = store.table(view)
+    groups = _compaction_groups(table)
     total = sum(len(keys) for group in groups for _, keys in group)
     with track(f"Compacting {view}", total) as advance:
         for group in groups:
@@ -139,16 +148,12 @@ def _copy(
     table: ViewTable, keys: Iterable[str], writer: StoreWriter, view: str, advance: Advance
 ) -> None:
     for key in keys:
-        entry = table.entry(key)
-        assert entry is not None
-        writer.copy(view, entry, table.read(key)[0])
+        writer.copy(view, table[key], table.read(key)[0])
         advance(1)
 
 
 def merge(paths: Sequence[Path], out: Path) -> FeatureStore:
     """Copy the newest record of every image and view into `out`, which may hold some already."""
-    if not paths:
-        raise InputError("Name at least one store to merge.")
     sources = [FeatureStore(path) for path in paths]
     stores = [FeatureStore(out), *sources] if FeatureStore.exists(out) else sources
     _check_compatible(stores)
@@ -170,11 +175,10 @@ def merge(paths: Sequence[Path], out: Path) -> FeatureStore:
 
 
 def warn_of_incomplete_images(store: FeatureStore) -> None:
-    known = set().union(*(store.table(view).rows for view in store.views))
-    if incomplete := known.difference(store.complete_keys(store.views)):
+    if incomplete := store.incomplete_keys(store.views):
         log.warning(
-            "%d of the %d images in %s, such as %s, lack a view or have views that disagree.",
-            *(len(incomplete), len(known), store.path, min(incomplete)),
+            "%d image(s) in %s, such as %s, lack a view or have views that disagree.",
+            *(len(incomplete), store.path, incomplete[0]),
         )
 
 
@@ -198,14 +202,12 @@ def _check_compatible(stores: Sequence[FeatureStore]) -> None:
 
 
 def _newest_keys(tables: Sequence[ViewTable], view: str) -> list[list[str]]:
-    """For each table, the keys whose newest record it holds. The first table wins ties."""
+    """Return for each table the keys whose newest record it holds. The first table wins ties."""
     newest: dict[str, tuple[int, int, object]] = {}
     clashes = set()
     for number, table in enumerate(tables):
         for key in table.rows:
-            entry = table.entry(key)
-            assert entry is not None
-            best = newest.get(key)
+            entry, best = table[key], newest.get(key)
             origin = entry.source.digest or entry.source  # imports have no digest
             if best and best[2] != origin:
                 clashes.add(key)

@@ -18,6 +18,8 @@ STORE_MANIFEST, VIEW_MANIFEST, VIEWS_FOLDER = "store.json", "view.json", "views"
 
 @dataclass(frozen=True)
 class StoreManifest:
+    """The content of `store.json`."""
+
     mode: str
     primary: str
     format_version: int = FORMAT_VERSION
@@ -25,12 +27,8 @@ class StoreManifest:
     @classmethod
     def read(cls, store: Path) -> "StoreManifest":
         path = store / STORE_MANIFEST
-        if not path.is_file() and any(store.glob(f"{VIEWS_FOLDER}/*/{VIEW_MANIFEST}")):
-            raise DamagedStoreError(
-                f"{path} is missing. Restore it, or write it again as "
-                '{"format_version": 1, "mode": "amv" or "umv", "primary": the primary view}.'
-            )
         if not path.is_file():
+            refuse_lost_manifest(store)
             what = f"has no {STORE_MANIFEST}" if store.exists() else "does not exist"
             raise InputError(
                 f"{store} is not a feature store: it {what}. Make one with extract-features, "
@@ -42,15 +40,24 @@ class StoreManifest:
         return cls(content["mode"], content["primary"], content["format_version"])
 
 
+def refuse_lost_manifest(folder: Path) -> None:
+    """Raise if a folder without `store.json` has views, and so is a store that lost that file."""
+    if any(folder.glob(f"{VIEWS_FOLDER}/*/{VIEW_MANIFEST}")):
+        raise DamagedStoreError(
+            f"{folder / STORE_MANIFEST} is missing. Restore it, or write it again as "
+            '{"format_version": 1, "mode": "amv" or "umv", "primary": the primary view}.'
+        )
+
+
 @dataclass(frozen=True)
 class ViewInfo:
     """A view as a store or a model records it."""
 
     name: str
     recipe: dict[str, Any]
-    """All that makes features comparable. It always has `width`."""
+    """The settings that must be equal for features to be comparable. It always has `width`."""
     provenance: dict[str, Any] = field(default_factory=dict)
-    """Precision, device, versions and where the weights lay: recorded, but never compared."""
+    """The precision, device, versions and path of the weights, which are never compared."""
     class_names: list[str] = field(default_factory=list)
     attribute_names: list[str] = field(default_factory=list)
 
@@ -77,7 +84,7 @@ class ViewInfo:
         raise InputError(f"{origin} is damaged: a view needs a name, and a recipe with a width.")
 
     def differences(self, other: "ViewInfo") -> str:
-        """Where `other`'s recipe departs from this one, in words; empty if they match."""
+        """Say where `other`'s recipe departs from this one. The text is empty if they match."""
         ours, theirs = (json.loads(json.dumps(info.recipe)) for info in (self, other))
         found = list(_differences(ours, theirs, ""))
         return "; ".join(found[:6]) + ("; …" if len(found) > 6 else "")
@@ -97,7 +104,7 @@ def _brief(value: Any) -> str:
 
 
 def view_folder(store: Path, name: str) -> Path:
-    """A view's folder. The hash keeps names apart that differ in case or in punctuation."""
+    """Return a view's folder. A hash keeps apart names that differ in case or punctuation."""
     plain = re.sub(r"[^a-z0-9_-]+", "-", name.lower()).strip("-")[:60]
     if plain != name:
         plain += "-" + hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:8]

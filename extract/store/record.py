@@ -6,6 +6,7 @@ Shapes: R regions, W feature width. Boxes are x1, y1, x2, y2 in pixels of the up
 import hashlib
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -55,22 +56,10 @@ class Regions:
         return len(self.features)
 
     def rounded(self) -> "Regions":
-        """These regions in the types that the store keeps. Raises `FeatureRangeError`."""
-        arrays = {}
-        for name, dtype in ARRAY_TYPES.items():
-            if (array := getattr(self, name)) is None:
-                continue
-            with np.errstate(over="ignore", invalid="ignore"):
-                arrays[name] = np.ascontiguousarray(array, dtype=dtype)
-            if dtype.kind != "f" and not np.array_equal(arrays[name], array):
-                raise FeatureRangeError(f"its {name} are not whole numbers that fit {dtype.name}")
-            if dtype.kind == "f" and not np.isfinite(arrays[name]).all():
-                if not np.isfinite(array).all():
-                    raise FeatureRangeError(f"its {name} hold NaN or infinity")
-                raise FeatureRangeError(
-                    f"its {name} reach {np.abs(array).max():.3g}, which overflows {dtype.name}"
-                )
-        return replace(self, **arrays)  # type: ignore[arg-type]
+        """Convert the arrays to the types that the store keeps, or raise `FeatureRangeError`."""
+        present = {name: a for name in ARRAY_TYPES if (a := getattr(self, name)) is not None}
+        arrays: dict[str, Any] = {name: _rounded(name, array) for name, array in present.items()}
+        return replace(self, **arrays)
 
 
 ARRAY_TYPES: dict[str, np.dtype] = {
@@ -85,6 +74,19 @@ ARRAY_TYPES: dict[str, np.dtype] = {
 }
 
 
+def _rounded(name: str, array: np.ndarray) -> np.ndarray:
+    dtype = ARRAY_TYPES[name]
+    with np.errstate(over="ignore", invalid="ignore"):
+        stored = np.ascontiguousarray(array, dtype=dtype)
+    if dtype.kind != "f" and not np.array_equal(stored, array):
+        raise FeatureRangeError(f"its {name} are not whole numbers that fit {dtype.name}")
+    if np.isfinite(stored).all():
+        return stored
+    if not np.isfinite(array).all():
+        raise FeatureRangeError(f"its {name} hold NaN or infinity")
+    raise FeatureRangeError(f"its {name} reach {np.abs(array).max():.3g}, which overflows {dtype}")
+
+
 @dataclass(frozen=True)
 class Source:
     """The file that a record was made from. Imported features have no digest."""
@@ -92,11 +94,13 @@ class Source:
     size: int = 0
     mtime_ns: int = 0
     digest: str = ""
-    """`content_hash` of the file."""
+    """The `content_hash` of the file."""
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
+    """One image in one view."""
+
     key: str
     regions: Regions
     image_size: tuple[int, int] | None = None
@@ -109,10 +113,10 @@ class Record:
 
 
 def content_hash(content: bytes) -> str:
-    """The first 128 bits of the SHA-256, in hexadecimal."""
+    """Return the first 128 bits of the SHA-256, in hexadecimal."""
     return hashlib.sha256(content).hexdigest()[: 2 * HASH_BYTES]
 
 
 def boxes_hash(boxes: np.ndarray | None) -> str:
-    """The hash by which aligned views show that they pooled the same boxes."""
+    """Return the hash by which aligned views show that they pooled the same boxes."""
     return "" if boxes is None else content_hash(np.asarray(boxes, dtype="<f4").tobytes())

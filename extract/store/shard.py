@@ -25,7 +25,7 @@ _COMMIT_BYTES = 8 << 20
 
 
 def _record_key(position: int) -> bytes:
-    """Records go by position, since an image's key can outgrow LMDB's 511 bytes."""
+    """Key a record by its position, since an image's key can outgrow LMDB's 511 bytes."""
     return struct.pack(">Q", position)
 
 
@@ -37,19 +37,21 @@ def _file_crc32(path: Path) -> int:
     return checksum
 
 
-def _describing(index: ShardIndex, path: Path) -> ShardIndex:
+def _with_checksum(index: ShardIndex, path: Path) -> ShardIndex:
     return replace(index, shard_bytes=path.stat().st_size, shard_crc32=_file_crc32(path))
 
 
 @dataclass(eq=False)
 class Shard:
+    """A sealed shard, which may have been damaged since."""
+
     path: Path
     index: ShardIndex | None
-    """None if neither the index file nor the shard's own copy can be read."""
+    """It is None if neither the index file nor the shard's own copy of it can be read."""
     problem: str | None = None
-    """Why its records cannot be trusted."""
+    """If the shard is damaged, this says how."""
     index_problem: str | None = None
-    """Why the index file was passed over for the shard's own copy."""
+    """If the index file is damaged, this says how. The shard's own copy is then used."""
 
     @property
     def index_path(self) -> Path:
@@ -57,12 +59,12 @@ class Shard:
 
     @property
     def lacks_index_file(self) -> bool:
-        """Whether `index` is the shard's own copy."""
+        """Whether the index came from the copy inside the shard, and not from its own file."""
         return self.index is not None and self.index.shard_crc32 is None
 
     @classmethod
     def open(cls, path: Path) -> "Shard":
-        """Reads the index and checks the file's length."""
+        """Read a shard's index, and check the length of its file."""
         shard = cls(path, None)
         try:
             shard.index = ShardIndex.decode(shard.index_path.read_bytes())
@@ -86,14 +88,14 @@ class Shard:
         return read_value(str(self.path), _record_key(position))
 
     def check_if_touched(self) -> None:
-        """The index is written last, so a newer shard was copied here or written to."""
+        """Check a shard that is newer than its index, and so was copied here or written to."""
         with suppress(FileNotFoundError):  # missing, or just compacted
             if self.lacks_index_file:
                 self.check()
             elif self.path.stat().st_mtime_ns > self.index_path.stat().st_mtime_ns:
                 self.check()
                 if not self.problem:
-                    with suppress(OSError):  # so that a copied store is read once, not every run
+                    with suppress(OSError):  # so that a copied store is checked only once
                         os.utime(self.index_path)
 
     def check(self) -> None:
@@ -112,8 +114,9 @@ class Shard:
             self.problem = str(error)
 
     def write_index(self) -> None:
+        """Restore the index file from the shard's own copy."""
         assert self.index is not None
-        self.index = _describing(self.index, self.path)
+        self.index = _with_checksum(self.index, self.path)
         write_bytes(self.index_path, self.index.encode())
         self.index_problem = None
 
@@ -145,6 +148,7 @@ class OpenShard:
                 self._commit()
 
     def seal(self) -> None:
+        """Give the shard its final name, and then write its index beside it."""
         index = ShardIndex.of(self.entries)
         self._pending.append((_INDEX_KEY, index.encode()))
         with self._discarded_on_failure():
@@ -154,7 +158,7 @@ class OpenShard:
             # LMDB may leave free pages at the end unwritten, which would look like a cut.
             os.truncate(self._partial, needed)
             sync(self._partial)
-            index = _describing(index, self._partial)  # once renamed, it may be compacted away
+            index = _with_checksum(index, self._partial)  # once renamed, it may be compacted away
             self._partial.rename(self.path)
         sync(self.path.parent)
         write_bytes(self.path.with_suffix(INDEX_SUFFIX), index.encode())

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import compress
 from os import PathLike
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from extract.store.manifest import (
     VIEWS_FOLDER,
     StoreManifest,
     ViewInfo,
+    refuse_lost_manifest,
     view_folder,
 )
 from extract.store.record import Record
@@ -50,24 +52,24 @@ class FeatureStore:
         return list(self._infos)
 
     def keys(self, views: Sequence[str] | None = None) -> list[str]:
-        """The sorted keys of the images that have all of `views` (by default, every view)."""
+        """Return the sorted keys of the images that have all of `views` (by default, all)."""
         views = self.views if views is None else views
         for view in views:
             self.table(view).require_whole()
         return self.complete_keys(views)
 
     def read(self, key: str, view: str | None = None) -> Record:
-        """An image's newest record in `view` (by default, the primary). Arrays are read-only.
+        """Return an image's newest record in `view` (by default, the primary).
 
-        Raises `KeyError` if the view has no such image.
+        Its arrays are read-only. Raises `KeyError` if the view has no such image.
         """
         view = self.primary if view is None else view
         for _ in range(_READ_ATTEMPTS - 1):
             try:
-                return self._read(key, view)
+                return self.table(view).read(key)[1]
             except FileNotFoundError:  # a compaction has moved the record
                 self.refresh()
-        return self._read(key, view)
+        return self.table(view).read(key)[1]
 
     def __repr__(self) -> str:
         return f"FeatureStore({str(self.path)!r}, mode={self.mode!r}, views={self.views})"
@@ -89,22 +91,20 @@ class FeatureStore:
 
     @classmethod
     def check_place(cls, path: Path) -> None:
+        """Raise unless `path` is a store, an empty folder or free."""
         writable_name(str(path))
-        if not path.exists():
-            return
-        used = not path.is_dir() or any(
-            not entry.name.startswith(".") and entry.name not in (SKIPPED_NAME, "lost+found")
-            for entry in path.iterdir()
+        used = path.is_file() or any(
+            entry.name not in (SKIPPED_NAME, "lost+found") for entry in path.glob("[!.]*")
         )
         if used and not cls.exists(path):
-            if any(path.glob(f"{VIEWS_FOLDER}/*/{VIEW_MANIFEST}")):
-                StoreManifest.read(path)  # says what is missing
+            refuse_lost_manifest(path)
             raise InputError(
                 f"{path} holds other files and is not a feature store. Give --out a new or "
                 "empty folder."
             )
 
     def check_layout(self, mode: str | None, primary: str | None) -> None:
+        """Raise unless the store has this mode and primary view. None accepts any."""
         for what, stored, wanted in (("mode", self.mode, mode), ("primary", self.primary, primary)):
             if wanted not in (None, stored):
                 raise InputError(
@@ -113,6 +113,7 @@ class FeatureStore:
                 )
 
     def check_recipe(self, info: ViewInfo) -> None:
+        """Raise if the store has a view of this name with another recipe."""
         if info.name in self._infos and (found := self._infos[info.name].differences(info)):
             raise InputError(
                 f"The store {self.path} holds {info.name} with another recipe: here {found}. "
@@ -135,7 +136,9 @@ class FeatureStore:
         return self._infos[view]
 
     def table(self, view: str, *, check_touched: bool = False) -> ViewTable:
-        if (table := None if check_touched else self._tables.get(view)) is None:
+        """Return a view's indexes, which are read at first use or to `check_touched` shards."""
+        table = self._tables.get(view)
+        if table is None or check_touched:
             folder = view_folder(self.path, self.info(view).name)
             table = self._tables[view] = ViewTable(folder, check_touched=check_touched)
         return table
@@ -146,34 +149,23 @@ class FeatureStore:
         self._infos = self._read_views()
 
     def complete_keys(self, views: Sequence[str]) -> list[str]:
-        """As `keys`, but leaving out the images in damaged shards instead of raising."""
-        if not views:
-            return []
-        first, *others = (self.table(view) for view in views)
-        keys = sorted(first.rows)  # quick, as they were mostly written in order
-        if not others:
+        """Return what `keys` does, but leave out images in damaged shards instead of raising."""
+        tables = [self.table(view) for view in views]
+        keys = sorted(tables[0].rows) if tables else []
+        if len(tables) < 2:
             return keys
-        for table in others:
+        for table in tables[1:]:
             keys = [key for key in keys if key in table.rows]
-        # Views must come from the same file, and in AMV from the same boxes. A hash of zeros
-        # is one that an import could not know.
-        aligned = self.mode == "amv"
-        agree, known = np.ones(len(keys), bool), first.select(keys)
-        for table in others:
-            rows = table.select(keys)
-            if aligned:
-                agree &= rows["regions"] == known["regions"]
-            for name in ("digest", "boxes_hash") if aligned else ("digest",):
-                unknown = ~known[name].any(axis=1)
-                known[name][unknown] = rows[name][unknown]
-                agree &= (rows[name] == known[name]).all(axis=1) | ~rows[name].any(axis=1)
-        return keys if agree.all() else [keys[i] for i in np.flatnonzero(agree)]
+        # Views must come from the same file, and in AMV they must have pooled the same boxes.
+        columns = ("digest", "boxes_hash", "regions") if self.mode == "amv" else ("digest",)
+        selected = [table.select(keys) for table in tables]
+        agreeing = [_agree([rows[name] for rows in selected]) for name in columns]
+        return list(compress(keys, np.all(agreeing, axis=0)))
 
-    def _read(self, key: str, view: str) -> Record:
-        table = self.table(view)
-        if key in table.lost:
-            table.require_whole()
-        return table.read(key)[1]
+    def incomplete_keys(self, views: Sequence[str]) -> list[str]:
+        """Return the images that have only some of `views`, or whose views disagree."""
+        known = set().union(*(self.table(view).rows for view in views))
+        return sorted(known.difference(self.complete_keys(views)))
 
     def _read_views(self) -> dict[str, ViewInfo]:
         found = []
@@ -196,3 +188,10 @@ class FeatureStore:
                 )
         found.sort(key=lambda pair: (pair[0].name != self.primary, pair[1]))
         return {info.name: info for info, _ in found}
+
+
+def _agree(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Tell for each image whether the views' values are equal. Zeros mean unknown, and match."""
+    values = np.atleast_3d(np.stack(columns))  # [views, images, bytes of a hash]
+    unknown = ~values.any(axis=2)
+    return ((values == values.max(axis=0)).all(axis=2) | unknown).all(axis=0)

@@ -19,7 +19,7 @@ REPAIR_ADVICE = (
 
 
 def _open_shards(folder: Path, check_touched: bool) -> list[Shard]:
-    """Lists the folder until no shard has gone meanwhile, as a compaction may be at work."""
+    """Open a view's shards. As a compaction may be at work, list them until none has gone."""
     shards: dict[str, Shard] = {}
     for attempt in itertools.count():
         names = {
@@ -40,14 +40,15 @@ def _open_shards(folder: Path, check_touched: bool) -> list[Shard]:
 
 
 class ViewTable:
-    """A snapshot: shards sealed after it was made are not in it."""
+    """A snapshot of a view's indexes. Shards that are sealed later are not in it."""
 
     def __init__(self, folder: Path, *, check_touched: bool = False) -> None:
-        """`check_touched` also reads each shard that may have changed since it was sealed."""
+        """With `check_touched`, also verify each shard that may have changed since its sealing."""
         self.shards = _open_shards(folder.resolve(), check_touched)
         indexes = [shard.index for shard in self.shards if shard.index]
         counts = [len(shard.index.keys) if shard.index else 0 for shard in self.shards]
         self.columns = np.concatenate([np.empty(0, COLUMNS), *(index.rows for index in indexes)])
+        """A row for every record in the shards, including outdated ones."""
         self._starts = np.cumsum([0, *counts])
         self._shard_of = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
         self._keys = [key for index in indexes for key in index.keys]
@@ -55,9 +56,9 @@ class ViewTable:
         sound = np.array([not shard.problem for shard in self.shards], bool)[self._shard_of]
         order = np.lexsort((sound, self.columns["written_ns"])).tolist()
         self.rows: dict[str, int] = {self._keys[row]: row for row in order}
-        """Each key's newest record, unless that lies in a damaged shard."""
+        """The row of each key's newest record, for the keys where that is in a sound shard."""
         self.lost: dict[str, int] = {}
-        """The keys whose newest record does."""
+        """The row of each key's newest record, for the keys where that is in a damaged shard."""
         for row in np.flatnonzero(~sound).tolist():
             if self.rows.get(key := self._keys[row]) == row:
                 self.lost[key] = self.rows.pop(key)
@@ -65,19 +66,24 @@ class ViewTable:
     def __contains__(self, key: str) -> bool:
         return key in self.rows
 
+    def __getitem__(self, key: str) -> Entry:
+        return Entry.from_row(key, self.columns[self.rows[key]])
+
     def entry(self, key: str) -> Entry | None:
-        row = self.rows.get(key)
-        return None if row is None else Entry.from_row(key, self.columns[row])
+        """Describe the key's newest record, or return None if the view has no sound one."""
+        return self[key] if key in self else None
 
     def select(self, keys: Sequence[str]) -> np.ndarray:
-        """A copy of the keys' rows of `columns`."""
+        """Return a copy of the rows of `columns` that describe the newest records of `keys`."""
         return self.columns[[self.rows[key] for key in keys]]
 
     def column(self, name: str, keys: Sequence[str]) -> np.ndarray:
         return self.columns[name][[self.rows[key] for key in keys]]
 
     def read(self, key: str) -> tuple[bytes, Record]:
-        """The key's newest record, as stored and as decoded."""
+        """Return the key's newest record, both as stored and as decoded."""
+        if key in self.lost:
+            self.require_whole([key])
         row = self.rows[key]
         number = self._shard_of[row]
         shard = self.shards[number]
@@ -94,24 +100,21 @@ class ViewTable:
         return content, record
 
     def current_keys(self) -> Iterator[tuple[Shard, list[str]]]:
-        """Each shard, with the keys whose newest record it holds."""
+        """Yield each shard, with the keys whose newest record it holds."""
         for shard, start in zip(self.shards, self._starts.tolist(), strict=False):
             newest = self.lost if shard.problem else self.rows
             keys = shard.index.keys if shard.index else []
             yield shard, [key for row, key in enumerate(keys, start) if newest.get(key) == row]
 
-    def losses(self) -> list[Shard]:
-        """The damaged shards whose records have not all been made again."""
-        numbers = set(self._shard_of[list(self.lost.values())].tolist())
+    def losses(self, keys: Container[str] | None = None) -> list[Shard]:
+        """Return the damaged shards that may hold the newest record of any key, or of `keys`."""
+        rows = [row for key, row in self.lost.items() if keys is None or key in keys]
+        numbers = set(self._shard_of[rows].tolist())
         return [s for number, s in enumerate(self.shards) if number in numbers or not s.index]
 
     def require_whole(self, keys: Container[str] | None = None) -> None:
-        """With `keys`, the loss of other images is no fault."""
-        if keys is not None and not any(key in keys for key in self.lost):
-            losses = [shard for shard in self.shards if not shard.index]
-        else:
-            losses = self.losses()
-        if losses:
+        """Raise `DamagedStoreError` if damage has cost any image, or any of `keys`."""
+        if losses := self.losses(keys):
             named = "; ".join(f"{shard.path}: {shard.problem}" for shard in losses[:3])
             raise DamagedStoreError(
                 f"The store has {len(losses)} damaged shard(s). {named}. {REPAIR_ADVICE}"

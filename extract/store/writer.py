@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Mapping
-from types import TracebackType
 
 from extract.store import codec
 from extract.store.index import Entry
@@ -20,12 +19,13 @@ SEAL_SECONDS = 60.0
 
 
 def is_key(text: str) -> bool:
-    """A NUL separates keys in an index, and JSON would fuse a pair of surrogates."""
+    """Tell whether a store can keep `text` as an image's key."""
+    # A NUL separates keys in an index, and JSON would fuse a pair of surrogates.
     return bool(text) and not re.search("[\0\ud800-\udbff]", text)
 
 
 class StoreWriter:
-    """A context manager. Leaving it seals the open shards, after an interrupt or an error too."""
+    """Adds records within a `with` block, whose end seals the open shards even after an error."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class StoreWriter:
         self._append(view, entry, content)
         self._seal_if_due()
 
-    def seal(self) -> None:
+    def _seal(self) -> None:
         # The primary goes first, so that the boxes that other views pooled are never lost.
         for view in sorted(self._open, key=lambda view: view != self._store.primary):
             self._open.pop(view).seal()
@@ -71,14 +71,9 @@ class StoreWriter:
             remove_abandoned(view_folder(self._store.path, view))
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
-            self.seal()
+            self._seal()
         except OSError:
             if error is None:  # else the disk is probably still full, and the first error says so
                 raise
@@ -88,7 +83,7 @@ class StoreWriter:
             self._store.refresh()
 
     def _next_time(self, view: str) -> int:
-        """Later than every record in the view, even if another machine's clock ran ahead."""
+        """Return a time after every record of the view, even if another clock ran ahead."""
         if view not in self._last_written:
             times = self._store.table(view).columns["written_ns"]
             self._last_written[view] = int(times.max(initial=0))
@@ -109,4 +104,4 @@ class StoreWriter:
             len(shard.entries) >= self._shard_size or shard.bytes >= SHARD_BYTES
             for shard in self._open.values()
         ):
-            self.seal()
+            self._seal()

@@ -6,6 +6,11 @@ from pathlib import Path
 
 import click
 
+from extract.store import maintenance
+from extract.store.foreign.exporting import export_features
+from extract.store.foreign.importing import DEFAULT_VIEW, import_features
+from extract.store.store import FeatureStore
+from extract.store.table import REPAIR_ADVICE
 from extract.views.registry import is_view
 from multiview_core.errors import JobError
 from pipelines.commands.base import Group, finish
@@ -29,10 +34,7 @@ def main() -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with the recipes.")
 def info(store: Path, as_json: bool) -> None:
     """Describe a store and its views."""
-    from extract.store.maintenance import describe
-    from extract.store.store import FeatureStore
-
-    summary = describe(FeatureStore(store))
+    summary = maintenance.describe(FeatureStore(store))
     details = summary["view_details"]
     if damaged := sum(view["damaged_shards"] for view in details.values()):
         log.warning("%d shard(s) are damaged; `feature-store verify` names them.", damaged)
@@ -60,10 +62,6 @@ def verify(store: Path) -> None:
 
     The exit status is 1 if there is any.
     """
-    from extract.store import maintenance
-    from extract.store.store import FeatureStore
-    from extract.store.table import REPAIR_ADVICE
-
     if problems := maintenance.verify(FeatureStore(store)):
         click.echo("\n".join(problems))
         raise JobError(
@@ -77,9 +75,6 @@ def verify(store: Path) -> None:
 @store_argument
 def compact(store: Path) -> None:
     """Join small shards, drop outdated records and restore indexes."""
-    from extract.store import maintenance
-    from extract.store.store import FeatureStore
-
     before, after = maintenance.compact(FeatureStore(store))
     log.info("%s had %d shard(s), and now has %d.", store, before, after)
 
@@ -89,8 +84,6 @@ def compact(store: Path) -> None:
 @click.option("--out", required=True, type=PATH, metavar="STORE", help="A new or existing store.")
 def merge(stores: tuple[Path, ...], out: Path) -> None:
     """Copy the images and views of several stores into one."""
-    from extract.store import maintenance
-
     merged = maintenance.merge(stores, out)
     log.info(
         "%s has %d images with the views %s.", out, len(merged.keys()), ", ".join(merged.views)
@@ -103,6 +96,7 @@ def merge(stores: tuple[Path, ...], out: Path) -> None:
 @click.option(
     "--view",
     metavar="NAME",
+    default=DEFAULT_VIEW,
     help="The view to fill. Use the name of a real view, such as r101, only for features from "
     "that very model.  [default: imported]",
 )
@@ -112,15 +106,12 @@ def merge(stores: tuple[Path, ...], out: Path) -> None:
     help="amv: all views have the same boxes. umv: each has its own.  "
     "[default: the store's, or amv]",
 )
-def import_(sources: tuple[Path, ...], out: Path, view: str | None, mode: str | None) -> None:
+def import_(sources: tuple[Path, ...], out: Path, view: str, mode: str | None) -> None:
     """Add features that another tool made.
 
     A SOURCE is a bottom-up or LXMERT TSV, a folder of .npz or .npy files, or an HDF5 file of
     meshed-memory-transformer. Import once per view.
     """
-    from extract.store.foreign.importing import DEFAULT_VIEW, import_features
-
-    view = DEFAULT_VIEW if view is None else view
     result = import_features(sources, out, view, mode)
     if is_view(view):
         log.info("A model trained on this view will caption raw photos with our own %s.", view)
@@ -146,7 +137,4 @@ def import_(sources: tuple[Path, ...], out: Path, view: str | None, mode: str | 
 @click.option("--overwrite", is_flag=True, help="Replace files that another export wrote.")
 def export(store: Path, format: str, out: Path, views: list[str] | None, overwrite: bool) -> None:
     """Write features as other tools read them."""
-    from extract.store.foreign.exporting import export_features
-    from extract.store.store import FeatureStore
-
-    finish(export_features(FeatureStore(store), out, format, views, overwrite=overwrite).skipped)
+    finish(export_features(FeatureStore(store), out, format, views, overwrite=overwrite))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from extract.store.foreign.item import Item, Loaded, as_regions, image_size, numbers
-from extract.store.record import Record, Source
+from extract.store.foreign.item import Item, Loaded, as_regions, image_size, numbers, source_of
+from extract.store.record import Record
 from multiview_core.errors import InputError
 from multiview_core.files.atomic import atomic_path
 from multiview_core.files.walking import walk_files
@@ -24,7 +24,7 @@ _LIKELY_WIDTH = 512
 
 
 def read_arrays(path: Path, title: str) -> Iterator[Item]:
-    """A folder's files, or one file. An id is the path below the folder, less its suffix."""
+    """Yield a folder's files, or one file. An id is a path below the folder, less its suffix."""
     folder, files = path.parent, [path.name]
     if path.is_dir():
         folder, files = path, [file for file in walk_files(path) if file.lower().endswith(SUFFIXES)]
@@ -39,11 +39,12 @@ def read_arrays(path: Path, title: str) -> Iterator[Item]:
         for relative in files:
             file, name = folder / relative, relative[:-4]
             boxes = box_folder / f"{name}.npy" if box_folder else None
-            yield Item(name, str(file), _source(file), partial(_load, file, boxes))
+            yield Item(name, str(file), source_of(file), partial(_load, file, boxes))
             advance(1)
 
 
 def write_npz(path: Path, record: Record, *, transposed: bool, comment: bytes) -> None:
+    """Write a record as DDPN reads it, or with `transposed`, as MCAN does."""
     regions = record.regions
     features = regions.features.T if transposed else regions.features
     arrays = {"x": features.astype("<f4", order="C"), "num_bbox": np.array(len(regions))}
@@ -63,7 +64,7 @@ def write_npz(path: Path, record: Record, *, transposed: bool, comment: bytes) -
 
 
 def read_comment(path: Path) -> bytes | None:
-    """The comment of an `.npz`: empty for any other file, and None if there is no file."""
+    """Return the comment of an `.npz`. It is empty for any other file, and None for no file."""
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.comment
@@ -73,16 +74,8 @@ def read_comment(path: Path) -> bytes | None:
         return b"" if os.path.isfile(path) else None  # noqa: PTH113 (`is_file` can raise)
 
 
-def _source(file: Path) -> Source:
-    try:
-        status = file.stat()
-    except OSError:  # such as a broken link; loading it gives the reason
-        return Source()
-    return Source(status.st_size, status.st_mtime_ns)
-
-
 def _read(file: Path) -> dict[str, np.ndarray]:
-    """The arrays that we have a use for. A lone array is named as `np.savez` would name it."""
+    """Read the arrays that an import uses. A lone array is named as `np.savez` would name it."""
     try:
         with file.open("rb") as stream:
             if not stream.read(6).startswith((b"PK", b"\x93NUMPY")):
@@ -109,15 +102,19 @@ def _load(file: Path, box_file: Path | None) -> Loaded:
         boxes = _first(_read(box_file), (*_BOXES, "arr_0"))
     count = _whole(arrays, _COUNTS) or (len(boxes) if boxes is not None and boxes.ndim else 0)
     if features.ndim == 2:
-        rows, columns = features.shape
-        if count and rows != count:
-            if columns != count:
-                raise ValueError(f"its features are {rows} by {columns}, for {count} regions")
-            features = features.T  # MCAN's layout
-        elif not count and "x" in arrays and rows > columns and rows >= _LIKELY_WIDTH:
-            raise ValueError(f"its x is {rows} by {columns}; add num_bbox to tell which is which")
+        features = _regions_first(features, count, may_be_transposed="x" in arrays)
     size = image_size(_whole(arrays, ("image_h",)), _whole(arrays, ("image_w",)))
     return as_regions(features, boxes), size
+
+
+def _regions_first(features: np.ndarray, count: int, may_be_transposed: bool) -> np.ndarray:
+    """Undo MCAN's [width, regions]. The `count` of regions is 0 where the file doesn't give it."""
+    rows, columns = features.shape
+    if not count and may_be_transposed and rows > columns and rows >= _LIKELY_WIDTH:
+        raise ValueError(f"its x is {rows} by {columns}; add num_bbox to tell which is which")
+    if count not in (0, rows, columns):
+        raise ValueError(f"its features are {rows} by {columns}, for {count} regions")
+    return features if count in (0, rows) else features.T
 
 
 def _first(arrays: Mapping[str, np.ndarray], names: tuple[str, ...]) -> np.ndarray | None:
@@ -125,7 +122,7 @@ def _first(arrays: Mapping[str, np.ndarray], names: tuple[str, ...]) -> np.ndarr
 
 
 def _whole(arrays: Mapping[str, np.ndarray], names: tuple[str, ...]) -> int:
-    """Zero if it is absent."""
+    """Return the whole number under the first of `names`, or 0 if there is none."""
     if (array := _first(arrays, names)) is None:
         return 0
     if array.size != 1 or not float(array.item()).is_integer():

@@ -5,8 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from extract.store.foreign.item import Item, Loaded, as_regions, numbers
-from extract.store.record import Source
+from extract.store.foreign.item import Item, Loaded, as_regions, numbers, source_of
 from multiview_core.errors import InputError
 from multiview_core.jobs.progress import track
 
@@ -27,8 +26,7 @@ def read_hdf5(path: Path, title: str) -> Iterator[Item]:
             f"Reading {path} needs h5py, which is the extra multiview-caption[hdf5]. "
             "Get it with: pip install h5py"
         ) from error
-    status = path.stat()
-    source = Source(status.st_size, status.st_mtime_ns)
+    source = source_of(path)
     try:
         with h5py.File(path, "r") as file:
             names = [name.removesuffix(_FEATURES) for name in file if name.endswith(_FEATURES)]

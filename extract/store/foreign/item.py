@@ -1,6 +1,7 @@
 """What every reader of foreign features yields."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,16 +16,25 @@ class Item(NamedTuple):
     """One image of a source, not yet decoded, so that finished work is passed over quickly."""
 
     name: str
-    """Its id, as the source writes it."""
+    """The image's id, as the source writes it."""
     place: str
-    """Where a person would find it, such as `line 3 of a.tsv`."""
+    """Where a person would find the image, such as `line 3 of a.tsv`."""
     source: Source
     load: Callable[[], Loaded]
-    """Call before asking for the next item. Raises `ValueError` with the reason."""
+    """Decodes the image or raises `ValueError`. It must be called before the next item is read."""
+
+
+def source_of(file: Path) -> Source:
+    """Identify an imported file by its size and time, since hashing it would double the work."""
+    try:
+        status = file.stat()
+    except OSError:  # such as a broken link; loading it gives the reason
+        return Source()
+    return Source(status.st_size, status.st_mtime_ns)
 
 
 def image_size(height: int, width: int) -> tuple[int, int] | None:
-    """Zero stands for unknown."""
+    """Check an image's size, and return None if it is unknown, which sources write as 0."""
     if not (0 <= height < 2**31 and 0 <= width < 2**31):
         raise ValueError(f"no image is {width} by {height} pixels")
     return (height, width) if height and width else None
@@ -37,7 +47,7 @@ def numbers(array: object, name: str) -> np.ndarray:
 
 
 def as_regions(features: np.ndarray, boxes: np.ndarray | None) -> Regions:
-    """From [regions, width], one vector, or a grid with its channels at the longer end."""
+    """Make regions of [regions, width], one vector, or a grid with channels at its longer end."""
     while features.ndim > 2 and len(features) == 1:  # a batch of one
         features = features[0]
     if features.ndim != 3:

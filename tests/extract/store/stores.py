@@ -58,7 +58,8 @@ def flip(path, offset):
 
 
 def snapshot(folder):
-    return {p: (p.stat().st_mtime_ns, p.read_bytes()) for p in folder.rglob("*") if p.is_file()}
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock")
+    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in files}
 
 
 def numbered(count, start=0):

@@ -62,11 +62,11 @@ def test_an_export_imports_as_it_was(tmp_path, out, format):
 def test_no_key_leaves_the_folder(tmp_path, out):
     inside = str(tmp_path / "absolute")
     keys = ["../x", "a/../../y", inside, "..", "z", "./z", "z.npz/z", "n" * 300, "n" * 300 + "/a"]
-    result = export_features(make_store(tmp_path / "store", keys), out, "npz")
+    skipped = export_features(make_store(tmp_path / "store", keys), out, "npz")
     written = {path for path in tmp_path.rglob("*.npz") if path.is_file()}
     names = ["__/x", "a/__/__/y", inside[1:], "..", "z"]
     assert written == {out / f"{name}.npz" for name in names}
-    assert {item.image for item in result.skipped} == set(keys[5:])
+    assert {item.image for item in skipped} == set(keys[5:])
     assert len((out / "skipped.jsonl").read_text().splitlines()) == 4
     np.testing.assert_array_equal(np.load(out / "z.npz")["x"], record("z").regions.features)
 
@@ -76,8 +76,8 @@ def test_what_cannot_be_a_row_is_listed(store, out):
     add(store, ["incomplete"])
     with StoreWriter(store) as writer:
         writer.add(dict.fromkeys("abc", Record("boxless", Regions(np.ones((2, WIDTH))))))
-    result = export_features(store, out, "tsv")
-    assert sorted(item.image for item in result.skipped) == ["a\tb", "boxless", "incomplete"]
+    skipped = export_features(store, out, "tsv")
+    assert sorted(item.image for item in skipped) == ["a\tb", "boxless", "incomplete"]
     assert len(read_tsv(out)) == 1 and out.with_name("out.skipped.jsonl").exists()
 
 
@@ -129,7 +129,7 @@ def test_umv_views_go_one_at_a_time(tmp_path, out):
     with pytest.raises(InputError, match=r"UMV .* --views a"):
         export_features(store, out, "npz")
     assert not out.exists()
-    assert export_features(store, out, "npz", ["b"]).exported == 1
+    assert export_features(store, out, "npz", ["b"]) == [] and (out / "x.npz").exists()
 
 
 def test_the_published_samples_come_back_to_fp16_precision(shared, tmp_path):
