@@ -9,8 +9,8 @@ from extract.images.decode import UnreadableImage, read_file
 from extract.images.listing import ImageFile
 from extract.images.location import size_and_time
 from extract.recipes import takes_given_boxes
-from extract.store.index import Entry
-from extract.store.record import Source, boxes_hash
+from extract.store.index import IndexEntry
+from extract.store.record import SourceFile, boxes_hash
 from extract.store.store import FeatureStore
 from multiview_core.jobs.skipped import Skipped
 
@@ -69,7 +69,7 @@ class Planner:
     def _boxes_hold(
         self,
         view: str,
-        entries: Mapping[str, Entry | None],
+        entries: Mapping[str, IndexEntry | None],
         missing: Sequence[str],
         given: np.ndarray | None,
     ) -> bool:
@@ -90,7 +90,7 @@ class _Comparison:
         self._path = path
         self._digest: str | None = None
 
-    def __call__(self, source: Source) -> bool:
+    def __call__(self, source: SourceFile) -> bool:
         if (now := size_and_time(self._path)) is None or now[0] != source.size:
             return False
         if now[1] == source.mtime_ns:

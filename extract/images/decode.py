@@ -17,7 +17,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from extract.images.listing import RAW_SUFFIXES
 from extract.images.location import parse_location
 from extract.resize import Resize
-from extract.store.record import Source, content_hash
+from extract.store.record import SourceFile, content_hash
 from multiview_core.files.tars import UnreadableMember
 
 MAX_PIXELS = 300_000_000
@@ -44,7 +44,7 @@ class UnreadableImage(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Decoded:
-    source: Source
+    source: SourceFile
     height: int
     """Of the upright original, like `width`."""
     width: int
@@ -83,10 +83,10 @@ def decode_image(image: Image.Image, resizes: Sequence[Resize]) -> Decoded:
         raise UnreadableImage("it has no pixels")
     image = _as_seen(image, _orientation(image))
     pixels = {resize: resize.apply(image, resize.target(*image.size)) for resize in resizes}
-    return Decoded(Source(), image.height, image.width, pixels)
+    return Decoded(SourceFile(), image.height, image.width, pixels)
 
 
-def read_file(location: str | Path) -> tuple[bytes, Source]:
+def read_file(location: str | Path) -> tuple[bytes, SourceFile]:
     """The bytes of a file, or of a tar's member, whose time is that of the tar."""
     path, suffix, member = parse_location(str(location))
     try:
@@ -111,7 +111,7 @@ def read_file(location: str | Path) -> tuple[bytes, Source]:
     # Pillow would take many of these for TIFFs, and decode only their thumbnails.
     if suffix.lower() in RAW_SUFFIXES:
         raise UnreadableImage("camera raw files are not supported; export it as JPEG or TIFF")
-    return content, Source(len(content), status.st_mtime_ns, content_hash(content))
+    return content, SourceFile(len(content), status.st_mtime_ns, content_hash(content))
 
 
 @cache

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from extract.store.record import ARRAY_TYPES, Record, Regions, Source
+from extract.store.record import ARRAY_TYPES, Record, Regions, SourceFile
 from multiview_core.errors import DamagedStoreError
 
 MAGIC = b"MVC1"
@@ -74,7 +74,7 @@ def decode_record(content: bytes) -> Record:
 
     try:
         known = {name: arrays[name] for name in ARRAY_TYPES if name in arrays}
-        source = Source(fields["size"], fields["mtime_ns"], fields["digest"])
+        source = SourceFile(fields["size"], fields["mtime_ns"], fields["digest"])
         return Record(
             fields["key"], Regions(**known, grid=pair("grid")), pair("image_size"), source
         )

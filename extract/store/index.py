@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from extract.store import codec
-from extract.store.record import HASH_BYTES, Source
+from extract.store.record import HASH_BYTES, SourceFile
 from multiview_core.errors import DamagedStoreError
 
 COLUMNS = np.dtype(
@@ -23,7 +23,7 @@ COLUMNS = np.dtype(
 )
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     """What an index says about one record."""
 
     key: str
@@ -32,13 +32,13 @@ class Entry(NamedTuple):
     regions: int
     bytes: int
     """The length of the encoded record."""
-    source: Source
+    source: SourceFile
     boxes_hash: str
 
     @classmethod
-    def from_row(cls, key: str, row: np.void) -> "Entry":
+    def from_row(cls, key: str, row: np.void) -> "IndexEntry":
         written_ns, regions, length, size, mtime_ns, digest, boxes = row.item()
-        source = Source(size, mtime_ns, _to_hex(digest))
+        source = SourceFile(size, mtime_ns, _to_hex(digest))
         return cls(key, written_ns, regions, length, source, _to_hex(boxes))
 
     def to_row(self) -> tuple[object, ...]:
@@ -59,7 +59,7 @@ class ShardIndex:
     shard_crc32: int | None = None
 
     @classmethod
-    def of(cls, entries: Sequence[Entry]) -> "ShardIndex":
+    def of(cls, entries: Sequence[IndexEntry]) -> "ShardIndex":
         rows = np.array([entry.to_row() for entry in entries], dtype=COLUMNS)
         return cls([entry.key for entry in entries], rows)
 

@@ -88,7 +88,7 @@ def _rounded(name: str, array: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFile:
     """The file that a record was made from. Imported features have no digest."""
 
     size: int = 0
@@ -105,7 +105,7 @@ class Record:
     regions: Regions
     image_size: tuple[int, int] | None = None
     """Height and width of the upright original. Only imported features can lack it."""
-    source: Source = Source()
+    source: SourceFile = SourceFile()
 
     @property
     def boxes_hash(self) -> str:

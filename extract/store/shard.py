@@ -14,7 +14,7 @@ from pathlib import Path
 import lmdb
 
 from extract.store import codec
-from extract.store.index import Entry, ShardIndex
+from extract.store.index import IndexEntry, ShardIndex
 from extract.store.lmdb_file import open_for_writing, read_value
 from multiview_core.errors import DamagedStoreError
 from multiview_core.files.atomic import partial_path, sync, write_bytes
@@ -132,14 +132,14 @@ class OpenShard:
     def __init__(self, folder: Path) -> None:
         name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{secrets.token_hex(8)}"
         self.path = folder / f"{name}{SHARD_SUFFIX}"
-        self.entries: list[Entry] = []
+        self.entries: list[IndexEntry] = []
         self.bytes = 0
         self._partial = partial_path(self.path)
         self._pending: list[tuple[bytes, bytes]] = []
         self._committed_bytes = 0
         self._environment: lmdb.Environment | None = None
 
-    def add(self, entry: Entry, content: bytes) -> None:
+    def add(self, entry: IndexEntry, content: bytes) -> None:
         self._pending.append((_record_key(len(self.entries)), content))
         self.entries.append(entry)
         self.bytes += len(content)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from extract.store import codec
-from extract.store.index import COLUMNS, Entry
+from extract.store.index import COLUMNS, IndexEntry
 from extract.store.record import Record
 from extract.store.shard import INDEX_SUFFIX, SHARD_SUFFIX, Shard
 from multiview_core.errors import DamagedStoreError
@@ -66,12 +66,12 @@ class ViewTable:
     def __contains__(self, key: str) -> bool:
         return key in self.rows
 
-    def __getitem__(self, key: str) -> Entry:
-        return Entry.from_row(key, self.columns[self.rows[key]])
+    def __getitem__(self, key: str) -> IndexEntry:
+        return IndexEntry.from_row(key, self.columns[self.rows[key]])
 
-    def entry(self, key: str) -> Entry | None:
+    def entry(self, key: str) -> IndexEntry | None:
         """Describe the key's newest record, or return None if the view has no sound one."""
-        return self[key] if key in self else None
+        return self[key] if key in self.rows else None
 
     def select(self, keys: Sequence[str]) -> np.ndarray:
         """Return a copy of the rows of `columns` that describe the newest records of `keys`."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 
 from extract.store import codec
-from extract.store.index import Entry
+from extract.store.index import IndexEntry
 from extract.store.manifest import view_folder
 from extract.store.record import Record
 from extract.store.shard import OpenShard
@@ -52,11 +52,11 @@ class StoreWriter:
         for view, record in records.items():
             content, written_ns = encoded[view], self._next_time(view)
             sizes = len(record.regions), len(content)
-            entry = Entry(record.key, written_ns, *sizes, record.source, record.boxes_hash)
+            entry = IndexEntry(record.key, written_ns, *sizes, record.source, record.boxes_hash)
             self._append(view, entry, content)
         self._seal_if_due()
 
-    def copy(self, view: str, entry: Entry, content: bytes) -> None:
+    def copy(self, view: str, entry: IndexEntry, content: bytes) -> None:
         """Add a record from another shard, unchanged and with its age."""
         self._append(view, entry, content)
         self._seal_if_due()
@@ -90,7 +90,7 @@ class StoreWriter:
         self._last_written[view] = max(time.time_ns(), self._last_written[view] + 1)
         return self._last_written[view]
 
-    def _append(self, view: str, entry: Entry, content: bytes) -> None:
+    def _append(self, view: str, entry: IndexEntry, content: bytes) -> None:
         if not self._open:
             self._deadline = time.monotonic() + self._seal_seconds
         # Out of the table while it changes: a shard that an interrupt left half changed is

@@ -8,7 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from extract.store.foreign.item import Item, Loaded, as_regions, image_size, numbers, source_of
+from extract.store.foreign.item import (
+    ForeignImage,
+    Loaded,
+    as_regions,
+    image_size,
+    numbers,
+    source_of,
+)
 from extract.store.record import Record
 from multiview_core.errors import InputError
 from multiview_core.files.atomic import atomic_path
@@ -23,7 +30,7 @@ _WANTED = (*_FEATURES, *_BOXES, *_COUNTS, "image_h", "image_w")
 _LIKELY_WIDTH = 512
 
 
-def read_arrays(path: Path, title: str) -> Iterator[Item]:
+def read_arrays(path: Path, title: str) -> Iterator[ForeignImage]:
     """Yield a folder's files, or one file. An id is a path below the folder, less its suffix."""
     folder, files = path.parent, [path.name]
     if path.is_dir():
@@ -39,7 +46,7 @@ def read_arrays(path: Path, title: str) -> Iterator[Item]:
         for relative in files:
             file, name = folder / relative, relative[:-4]
             boxes = box_folder / f"{name}.npy" if box_folder else None
-            yield Item(name, str(file), source_of(file), partial(_load, file, boxes))
+            yield ForeignImage(name, str(file), source_of(file), partial(_load, file, boxes))
             advance(1)
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from extract.store.foreign.item import Item, Loaded, as_regions, numbers, source_of
+from extract.store.foreign.item import ForeignImage, Loaded, as_regions, numbers, source_of
 from multiview_core.errors import InputError
 from multiview_core.jobs.progress import track
 
@@ -18,7 +18,7 @@ def is_hdf5(path: Path) -> bool:
         return file.read(len(_SIGNATURE)) == _SIGNATURE or path.suffix.lower() in (".h5", ".hdf5")
 
 
-def read_hdf5(path: Path, title: str) -> Iterator[Item]:
+def read_hdf5(path: Path, title: str) -> Iterator[ForeignImage]:
     try:
         import h5py
     except ImportError as error:
@@ -38,7 +38,7 @@ def read_hdf5(path: Path, title: str) -> Iterator[Item]:
             with track(title, len(names)) as advance:
                 for name in names:
                     place = f"{name}{_FEATURES} in {path}"
-                    yield Item(name, place, source, partial(_load, file, name))
+                    yield ForeignImage(name, place, source, partial(_load, file, name))
                     advance(1)
     except (OSError, RuntimeError) as error:
         raise InputError(f"{path} is cut, or is not an HDF5 file: {error}.") from error

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from extract.store.foreign import arrays, hdf5, tsv
-from extract.store.foreign.item import Item
+from extract.store.foreign.item import ForeignImage
 from extract.store.maintenance import tidy, warn_of_incomplete_images
 from extract.store.manifest import ViewInfo
-from extract.store.record import Record, Regions, Source
+from extract.store.record import Record, Regions, SourceFile
 from extract.store.store import FeatureStore
 from extract.store.table import ViewTable
 from extract.store.writer import StoreWriter, is_key
@@ -60,7 +60,7 @@ def import_features(
     return importer.finish()
 
 
-def _items(sources: Sequence[Path], verb: str) -> Generator[Item, None, None]:
+def _items(sources: Sequence[Path], verb: str) -> Generator[ForeignImage, None, None]:
     for path in sources:
         title = f"{verb} {path}"
         if path.is_dir() or path.suffix.lower() in arrays.SUFFIXES:
@@ -124,14 +124,14 @@ class _Importer:
                 self.width = record.regions.features.shape[1]
                 yield record
 
-    def _record(self, key: str, item: Item) -> Record | None:
+    def _record(self, key: str, item: ForeignImage) -> Record | None:
         """Return the item's record, or None if the view has it. Raise `ValueError` to skip it."""
         if not is_key(key):
             raise ValueError("its id is empty or is not text")
         if key in self.seen:
             raise ValueError("its id occurs twice, and the first is kept")
         stored = self.own and self.own.entry(key)
-        if stored and stored.source == item.source != Source():
+        if stored and stored.source == item.source != SourceFile():
             return None
         regions, size = item.load()
         regions = regions.rounded()

@@ -6,31 +6,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from extract.store.record import Regions, Source
+from extract.store.record import Regions, SourceFile
 
 Loaded = tuple[Regions, tuple[int, int] | None]
 """An image's regions, and its height and width where the source has them."""
 
 
-class Item(NamedTuple):
+class ForeignImage(NamedTuple):
     """One image of a source, not yet decoded, so that finished work is passed over quickly."""
 
     name: str
     """The image's id, as the source writes it."""
     place: str
     """Where a person would find the image, such as `line 3 of a.tsv`."""
-    source: Source
+    source: SourceFile
     load: Callable[[], Loaded]
     """Decodes the image or raises `ValueError`. It must be called before the next item is read."""
 
 
-def source_of(file: Path) -> Source:
+def source_of(file: Path) -> SourceFile:
     """Identify an imported file by its size and time, since hashing it would double the work."""
     try:
         status = file.stat()
     except OSError:  # such as a broken link; loading it gives the reason
-        return Source()
-    return Source(status.st_size, status.st_mtime_ns)
+        return SourceFile()
+    return SourceFile(status.st_size, status.st_mtime_ns)
 
 
 def image_size(height: int, width: int) -> tuple[int, int] | None:

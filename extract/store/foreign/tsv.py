@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from extract.store.foreign.item import Item, Loaded, image_size, source_of
+from extract.store.foreign.item import ForeignImage, Loaded, image_size, source_of
 from extract.store.record import Record, Regions
 from multiview_core.errors import InputError
 from multiview_core.jobs.progress import track
@@ -31,7 +31,7 @@ _ARRAYS = {
 }
 
 
-def read_tsv(path: Path, title: str) -> Iterator[Item]:
+def read_tsv(path: Path, title: str) -> Iterator[ForeignImage]:
     """Yield a file's rows, without the csv module.
 
     Its limit on a field's length is global, and one stray quote would swallow the rest of a file.
@@ -46,7 +46,7 @@ def read_tsv(path: Path, title: str) -> Iterator[Item]:
                 header = names
             elif any(fields):
                 load = partial(_parse, fields, header)
-                yield Item(_id(fields, header), f"line {number} of {path}", source, load)
+                yield ForeignImage(_id(fields, header), f"line {number} of {path}", source, load)
             advance(len(line))
 
 

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 
 from extract.store.manifest import ViewInfo
-from extract.store.record import Record, Regions, Source, content_hash
+from extract.store.record import Record, Regions, SourceFile, content_hash
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
 
@@ -20,7 +20,7 @@ def record(key, view="a", version=0, regions=3):
     """Views of one version share their boxes and source, as in AMV."""
     features = random(key, view, version).normal(size=(regions, WIDTH)).astype("f2")
     boxes = random(key, version).uniform(0, 400, (regions, 4)).astype("f4")
-    source = Source(10, 20, content_hash(ascii((key, version)).encode()))
+    source = SourceFile(10, 20, content_hash(ascii((key, version)).encode()))
     return Record(key, Regions(features, boxes), (480, 640), source)
 
 

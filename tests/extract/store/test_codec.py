@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from extract.store import codec
-from extract.store.index import Entry, ShardIndex
-from extract.store.record import FeatureRangeError, Record, Regions, Source
+from extract.store.index import IndexEntry, ShardIndex
+from extract.store.record import FeatureRangeError, Record, Regions, SourceFile
 from multiview_core.errors import DamagedStoreError
 from tests.extract.store.stores import record
 
@@ -18,7 +18,7 @@ KEYS = st.one_of(
 ).filter(lambda key: "\0" not in key)
 HASHES = st.just("") | st.binary(min_size=16, max_size=16).filter(any).map(bytes.hex)
 LONGS = st.integers(-(2**63), 2**63 - 1)
-SOURCES = st.builds(Source, LONGS, LONGS, HASHES)
+SOURCES = st.builds(SourceFile, LONGS, LONGS, HASHES)
 ARRAYS = hnp.arrays(
     hnp.integer_dtypes() | hnp.unsigned_integer_dtypes() | hnp.floating_dtypes(),
     hnp.array_shapes(min_dims=0, min_side=0, max_side=4),
@@ -95,17 +95,17 @@ def test_values_that_would_not_survive_are_refused(regions, reason):
 
 @given(
     st.lists(
-        st.builds(Entry, KEYS, LONGS, st.integers(1, 2**31 - 1), LONGS, SOURCES, HASHES),
+        st.builds(IndexEntry, KEYS, LONGS, st.integers(1, 2**31 - 1), LONGS, SOURCES, HASHES),
         min_size=1,
         max_size=5,
     )
 )
 def test_an_index_comes_back(entries):
     index = ShardIndex.decode(ShardIndex.of(entries).encode())
-    assert list(map(Entry.from_row, index.keys, index.rows)) == entries
+    assert list(map(IndexEntry.from_row, index.keys, index.rows)) == entries
 
 
 def test_an_index_with_too_few_rows_is_damage():
-    index = ShardIndex.of([Entry("a", 1, 1, 1, Source(), "")])
+    index = ShardIndex.of([IndexEntry("a", 1, 1, 1, SourceFile(), "")])
     with pytest.raises(DamagedStoreError):
         ShardIndex.decode(ShardIndex(["a", "b"], index.rows).encode())

@@ -11,12 +11,12 @@ import pytest
 
 from extract.store import codec
 from extract.store.maintenance import merge, verify
-from extract.store.record import ARRAY_TYPES, Source
+from extract.store.record import ARRAY_TYPES, SourceFile
 from extract.store.store import FeatureStore
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "store-v1"
 PHOTO, ODD = "trip/café.jpg", "caf\udce9.png"
-SOURCE = Source(1234, 1_700_000_000_123_456_789, "00112233445566778899aabbccddeeff")
+SOURCE = SourceFile(1234, 1_700_000_000_123_456_789, "00112233445566778899aabbccddeeff")
 ARRAYS = {
     "features": ("<f2", [[1, -2, 0.5], [65504, 2**-24, 0]]),
     "boxes": ("<f4", [[0, 0, 320, 480], [320, 0.25, 640, 480]]),
@@ -54,7 +54,7 @@ def test_exact_contents(tmp_path, merged):
 
     bare = store.read(ODD)  # an older shard holds zeros for it
     assert bare.regions.features.tolist() == [[1, 2, 3]]
-    assert (bare.image_size, bare.source, bare.regions.boxes) == (None, Source(), None)
+    assert (bare.image_size, bare.source, bare.regions.boxes) == (None, SourceFile(), None)
 
 
 def test_the_fixture_uses_every_array():
