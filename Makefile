@@ -45,7 +45,7 @@ env: .venv/.installed
 
 .venv/.demo-created: environment.yml
 	@echo "Installing what the demo needs in .venv/, once. 'make env' installs the rest."
-	mkdir -p build && grep -Ev 'detectron2|openjdk' environment.yml >build/demo-environment.yml
+	mkdir -p build && grep -Ev -e '- (detectron2|openjdk)' environment.yml >build/demo-environment.yml
 	$(call create,build/demo-environment.yml)
 	touch $@
 
