@@ -62,7 +62,7 @@ def _load(name: str, device: torch.device) -> WeightsFile:
 
 
 def _recipes(models: Sequence[Path]) -> list[ViewInfo]:
-    """The models' views, and the views that choose their boxes."""
+    """Return the models' views and the views that choose their boxes, each recipe once."""
     recipes: list[ViewInfo] = []
     for path in models:
         inputs = ModelSpec.read(path).inputs
@@ -75,7 +75,7 @@ def _recipes(models: Sequence[Path]) -> list[ViewInfo]:
 
 
 def _cached(weights: WeightsFile) -> Path:
-    """The file in a cache. One that was found elsewhere is copied, as a job may not see it."""
+    """Return the file's path in a cache. A file elsewhere is copied, as a job may not see it."""
     caches = cache_folder(), Path(constants.HF_HUB_CACHE)
     if any(weights.path.is_relative_to(cache.absolute()) for cache in caches):
         return weights.path

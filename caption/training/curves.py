@@ -11,8 +11,10 @@ from typing import Any
 
 
 class Curves:
+    """An event file that a run appends its scalars to."""
+
     def __init__(self, folder: Path, step: int) -> None:
-        """Points after `step`, from a run that was killed, are hidden."""
+        """Start a file at `step`. TensorBoard then hides any later points of a killed run."""
         from tensorboard.compat.proto.event_pb2 import SessionLog
 
         folder.mkdir(exist_ok=True)

@@ -64,12 +64,12 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Settings:
 
 
 def as_json(config: CfgNode) -> Settings:
-    """Every key, with values that a round trip through JSON leaves equal."""
+    """Return every key, with values that a round trip through JSON leaves equal."""
     return json.loads(json.dumps(flatten(config)))
 
 
 def inference_settings(config: CfgNode) -> Settings:
-    """All that a view needs of a config, and nothing about a machine or about training."""
+    """Return what a view needs of a config, with nothing about a machine or about training."""
     dense = config.MODEL.META_ARCHITECTURE == "RetinaNet"
     groups = _COMMON_KEYS | (_RETINANET_KEYS if dense else _RCNN_KEYS)
     keys = [f"{group}.{name}" for group, names in groups.items() for name in names.split()]
@@ -78,7 +78,7 @@ def inference_settings(config: CfgNode) -> Settings:
 
 
 def make_config(settings: Settings, origin: str, base: CfgNode | None = None) -> CfgNode:
-    """`base`, or detectron2's defaults, with these settings. Errors name `origin`."""
+    """Apply `settings` to `base`, or to detectron2's defaults. Errors name their `origin`."""
     config = get_cfg() if base is None else base.clone()
     defaults = flatten(config)
     for key, value in settings.items():
@@ -99,7 +99,7 @@ def make_config(settings: Settings, origin: str, base: CfgNode | None = None) ->
 
 
 def _like(default: Any, value: Any) -> Any:
-    """`value` in the type of `default`, where they differ only in spelling."""
+    """Convert `value` to the type of `default`, where the two differ only in spelling."""
     if isinstance(value, str) and not isinstance(default, str):
         try:
             value = literal_eval(value)
@@ -112,19 +112,15 @@ def _like(default: Any, value: Any) -> Any:
     return value
 
 
-def zoo_folder() -> Path:
-    return Path(detectron2.__file__).parent / "model_zoo" / "configs"
-
-
 def zoo_configs() -> dict[str, Path]:
-    """The zoo's configs by names such as `COCO-Detection/retinanet_R_50_FPN_3x`."""
-    folder = zoo_folder()
+    """Return the zoo's configs by names such as `COCO-Detection/retinanet_R_50_FPN_3x`."""
+    folder = Path(detectron2.__file__).parent / "model_zoo" / "configs"
     paths = sorted(folder.rglob("*.yaml"))
     return {path.relative_to(folder).with_suffix("").as_posix(): path for path in paths}
 
 
 def read_config(path: Path) -> CfgNode:
-    """A YAML config and its `_BASE_` files. Keys that this detectron2 lacks are left out."""
+    """Read a YAML config and its `_BASE_` files, leaving out keys that this detectron2 lacks."""
     settings = _read_settings(path, ())
     if settings.get("VERSION", 2) != 2:
         raise InputError(f"{path} is a version {settings['VERSION']} config; only 2 is read.")
@@ -139,7 +135,7 @@ def read_config(path: Path) -> CfgNode:
 def _read_settings(path: Path, children: tuple[Path, ...]) -> Settings:
     if path.resolve() in children:
         raise InputError(f"{path} is its own _BASE_.")
-    tree = parse_yaml(read_text(path), str(path), _loader())
+    tree = parse_yaml(read_text(path), str(path), _ZooLoader)
     if not isinstance(tree, dict):
         raise InputError(f"{path} is not a detectron2 config: it has no sections.")
     settings = flatten(tree)
@@ -151,20 +147,16 @@ def _read_settings(path: Path, children: tuple[Path, ...]) -> Settings:
     return _read_settings(parent, (*children, path.resolve())) | settings
 
 
-def _loader() -> type[yaml.SafeLoader]:
-    class Loader(yaml.SafeLoader):
-        pass
+class _ZooLoader(yaml.SafeLoader):
+    """Also reads the two Python tags that the zoo uses, but runs nothing."""
 
-    def sequence(loader: Loader, node: Any) -> list[Any]:
-        return loader.construct_sequence(node, deep=True)
-
-    def octaves(loader: Loader, node: Any) -> list[list[float]]:
-        source = "".join(map(str, sequence(loader, node)))
+    def octaves(self, node: Any) -> list[list[float]]:
+        source = "".join(map(str, self.construct_sequence(node, deep=True)))
         if not (found := _OCTAVES.fullmatch("".join(source.split()))):
             raise yaml.constructor.ConstructorError(problem=f"It asks to evaluate {source!r}.")
         sizes = map(int, found[1].split(","))
         return [[size, size * 2 ** (1 / 3), size * 2 ** (2 / 3)] for size in sizes]
 
-    Loader.add_constructor("tag:yaml.org,2002:python/object/apply:eval", octaves)
-    Loader.add_constructor("tag:yaml.org,2002:python/tuple", sequence)
-    return Loader
+
+_ZooLoader.add_constructor("tag:yaml.org,2002:python/object/apply:eval", _ZooLoader.octaves)
+_ZooLoader.add_constructor("tag:yaml.org,2002:python/tuple", _ZooLoader.construct_yaml_seq)

@@ -20,11 +20,11 @@ class Selection(NamedTuple):
     scores: torch.Tensor
     """[R] the probability of the best class in which the region survives, or 0 if in none."""
     labels: torch.Tensor
-    """[R] that class, or else the region's likeliest."""
+    """[R] the best class in which the region survives, or else its likeliest class."""
 
 
 def or_whole_image(proposals: torch.Tensor, height: float, width: float) -> torch.Tensor:
-    """The proposals, or one box round the image if there are none. Call it before pooling."""
+    """Return the proposals, or one box round the whole image if there are none."""
     return proposals if len(proposals) else proposals.new_tensor([[0, 0, width, height]])
 
 
@@ -50,12 +50,12 @@ def select_regions(
 
 
 def inclusive_to_exclusive(boxes: torch.Tensor) -> torch.Tensor:
-    """Boxes whose ordinary areas and overlaps are those that Caffe computes for `boxes`."""
+    """Widen boxes by a pixel, so that their areas and overlaps are those that Caffe computes."""
     return boxes + boxes.new_tensor([0, 0, 1, 1])
 
 
 def _survivors(boxes: torch.Tensor, probabilities: torch.Tensor) -> torch.Tensor:
-    """[P, C] whether each box survives greedy NMS in each class.
+    """Tell whether each box survives greedy NMS in each class, as [P, C].
 
     The classes share their boxes, so overlaps are found once, as a row of bits for each box. All
     classes then walk down their own rankings in step, each with a row of suppressed boxes.

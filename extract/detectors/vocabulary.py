@@ -7,7 +7,7 @@ Kind = Literal["objects", "attributes"]
 
 
 def synonyms(kind: Kind) -> list[list[str]]:
-    """Every spelling of each class."""
+    """Return every spelling of each class, the usual one first."""
     text = resources.files(__package__).joinpath(f"visual_genome_{kind}.txt").read_text("utf-8")
     return [line.split(",") for line in text.splitlines() if not line.startswith("#")]
 

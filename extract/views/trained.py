@@ -15,9 +15,7 @@ def load(request: ViewRequest) -> View:
     if request.architecture is None:
         blueprint = folder.read_blueprint()
     else:
-        blueprint = Blueprint.from_description(
-            request.architecture, f"The recipe of {request.name}"
-        )
+        blueprint = Blueprint.from_description(request.architecture, f"{request.name}'s recipe")
 
     def own_weights() -> Path:
         if not folder.weights.is_file():

@@ -30,9 +30,7 @@ def load(request: ViewRequest) -> View:
     path = Path(argument).expanduser()
     zoo_name = None if path.is_file() else _zoo_name(argument)
     if request.architecture is not None:
-        blueprint = Blueprint.from_description(
-            request.architecture, f"The recipe of {request.name}"
-        )
+        blueprint = Blueprint.from_description(request.architecture, f"{request.name}'s recipe")
     else:
         config = read_config(zoo_configs()[zoo_name] if zoo_name else _existing(path))
         blueprint = Blueprint(config, _class_names(config))
@@ -46,7 +44,7 @@ def load(request: ViewRequest) -> View:
 
 
 def _zoo_name(argument: str) -> str | None:
-    """The zoo's name for a config, whose folder and `.yaml` may be left out."""
+    """Return the zoo's full name for a config, whose folder and `.yaml` may have been left out."""
     wanted = argument.removesuffix(".yaml")
     names = [name for name in zoo_configs() if wanted in (name, name.rpartition("/")[2])]
     if len(names) > 1:
@@ -65,7 +63,7 @@ def _existing(path: Path) -> Path:
 
 
 def _class_names(config: CfgNode) -> list[str]:
-    """The classes of the data set that the config trains on, if detectron2 knows them."""
+    """Return the classes of the data set that the config trains on, if detectron2 knows them."""
     dense = config.MODEL.META_ARCHITECTURE == "RetinaNet"
     count = (config.MODEL.RETINANET if dense else config.MODEL.ROI_HEADS).NUM_CLASSES
     for dataset in config.DATASETS.TRAIN:
@@ -82,9 +80,6 @@ def _zoo_weights(request: ViewRequest, zoo_name: str) -> WeightsFile:
     destination = cache_folder() / f"{zoo_name.replace('/', '-')}.pkl"
     advice = f"as --weights {request.name}=PATH."
 
-    def check(path: Path) -> None:
-        read_checkpoint(path)
-
     def fetch() -> Path:
         try:
             url = get_checkpoint_url(zoo_name)
@@ -97,14 +92,14 @@ def _zoo_weights(request: ViewRequest, zoo_name: str) -> WeightsFile:
             destination,
             what=f"the {request.name} weights",
             advice=f"Get the file from {url} and pass it {advice}",
-            check=check,
+            check=read_checkpoint,
         )
 
     return request.weights.find(fetch, lambda: destination if destination.is_file() else None)
 
 
 def _own_weights(request: ViewRequest, config: CfgNode, config_path: Path) -> Path:
-    """`MODEL.WEIGHTS`, if it is a file. An address there is where training began, not ended."""
+    """Return `MODEL.WEIGHTS` if it is a file. A URL there names the weights before training."""
     if named := config.MODEL.WEIGHTS:
         for path in (Path(named).expanduser(), config_path.parent / named):
             if path.is_file():

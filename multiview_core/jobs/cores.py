@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def usable_cores() -> int:
-    """The cores that affinity and a container's CPU limit allow; `os.cpu_count` ignores both."""
+    """Count the cores that affinity and a container's limit allow. `os.cpu_count` ignores both."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     root = Path("/sys/fs/cgroup")

@@ -9,14 +9,14 @@ from multiview_core.errors import InputError
 
 @dataclass(frozen=True)
 class JobPart:
-    """An image's part depends on its key alone, so new images move none of the others."""
+    """One job's share of the images. It depends on keys alone, so new images move no others."""
 
     index: int
     count: int
 
     @classmethod
     def parse(cls, text: str) -> "JobPart":
-        """`N/N` is `0/N`, so that an array may count from 0 or from 1."""
+        """Read `I/N`. `N/N` means `0/N`, so that an array may count from 0 or from 1."""
         found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", str(text).strip())
         index, count = map(int, found.groups()) if found else (0, 0)
         if not count or index > count:
@@ -33,7 +33,7 @@ class JobPart:
 
     @property
     def name(self) -> str:
-        """For people, who may have counted either way."""
+        """The part as messages name it, for people who may count from 0 or from 1."""
         return str(self) if self.index else f"{self} (or {self.count}/{self.count})"
 
     def __str__(self) -> str:

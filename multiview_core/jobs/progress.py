@@ -21,5 +21,5 @@ def set_display(display: Display) -> None:
 
 
 def track(title: str, total: int | None, unit: str = "images") -> AbstractContextManager[Advance]:
-    """`with track("Extracting", n) as advance:`, then `advance(k)` after each k units."""
+    """Show progress: in `with track("Extracting", n) as advance:`, call `advance(units_done)`."""
     return _display(title, total, unit)

@@ -9,8 +9,10 @@ from types import FrameType
 
 @contextmanager
 def deferred_stop() -> Iterator[Callable[[], bool]]:
-    """Yields a test for whether a stop was asked for. The signal takes effect after the block,
-    or at once if it comes a second time."""
+    """Put off Ctrl-C and SIGTERM until the block ends, unless one comes a second time.
+
+    Yields a function that tells whether a stop has been asked for.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield lambda: False
         return

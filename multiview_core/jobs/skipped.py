@@ -23,7 +23,7 @@ class Skipped:
 
 
 def skipped_path(out: Path) -> Path:
-    """`skipped.jsonl` inside an output folder, or `FILE.skipped.jsonl` beside an output file."""
+    """Return `skipped.jsonl` in an output folder, or `FILE.skipped.jsonl` beside an output file."""
     return out / SKIPPED_NAME if out.is_dir() else out.with_name(f"{out.name}.{SKIPPED_NAME}")
 
 

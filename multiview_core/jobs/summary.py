@@ -6,7 +6,7 @@ log = logging.getLogger(__name__)
 
 
 def log_summary(verb: str, count: int, already_done: int, skipped: int, seconds: float) -> None:
-    """`verb` is what happened to `count` images, such as `captioned`, and names that field."""
+    """Log that `count` images were, say, `captioned`. That `verb` also names the JSON field."""
     rate = count / max(seconds, 1e-9)
     fields = {verb: count, "already_done": already_done, "skipped": skipped}
     log.info(

@@ -23,7 +23,7 @@ _WRAPPERS = ("model", "state_dict", "blobs")
 
 
 def read_checkpoint(path: Path) -> dict[str, torch.Tensor]:
-    """A model's tensors, on the CPU, from a safetensors, PyTorch or detectron2 `.pkl` file.
+    """Read a model's tensors onto the CPU from a safetensors, PyTorch or detectron2 `.pkl` file.
 
     The format is told by content. Training state beside the model is left out.
     """
@@ -84,8 +84,7 @@ def load_strictly(
         for fault, names in faults.items()
         if names
     ]:
-        if advice is None:
-            advice = f"Pass the right file as --weights {view}=PATH."
+        advice = f"Pass the right file as --weights {view}=PATH." if advice is None else advice
         raise InputError(
             f"{path} does not hold the tensors of {view}: {', '.join(found)}. {advice}".strip()
         )
@@ -127,7 +126,7 @@ class _Pickled:
 
 class _Dtype(_Pickled):
     def plain(self) -> np.dtype | None:
-        """None unless it is a type of numbers."""
+        """Return the real type, or None if it is not a type of numbers."""
         if not re.fullmatch(r"b1|[iu][1248]|f[248]", self.arguments[0]):
             return None
         return np.dtype(self.arguments[0]).newbyteorder(self.state[1])

@@ -14,7 +14,7 @@ CACHE_VARIABLE = "MULTIVIEW_CAPTION_CACHE"
 
 
 def cache_folder() -> Path:
-    """Where downloads other than the hub's are kept."""
+    """Return the folder that keeps all downloads other than the hub's."""
     if folder := os.environ.get(CACHE_VARIABLE):
         return Path(folder)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "multiview-caption"
@@ -22,6 +22,8 @@ def cache_folder() -> Path:
 
 @dataclass(frozen=True)
 class WeightsFile:
+    """A file of weights, identified by its hash."""
+
     path: Path
     sha256: str
     size: int
@@ -37,21 +39,23 @@ class WeightsFile:
 
 
 NO_WEIGHTS = WeightsFile(Path(), "", 0)
-"""Of a view that has none."""
+"""The weights of a view that needs none."""
 
 
 @dataclass(frozen=True)
 class WeightsSearch:
+    """What is known about a view's weights before they are found."""
+
     view: str
     given: Path | None = None
-    """From `--weights`."""
+    """The path that the user passed with `--weights`."""
     recorded: WeightsFile | None = None
-    """What a store or a model says that its features were made with."""
+    """The weights with which a store or a model says that its features were made."""
 
     def find(
         self, download: Callable[[], Path], cached: Callable[[], Path | None] = lambda: None
     ) -> WeightsFile:
-        """The weights. `cached` gives the file that `download` would, if it is already here."""
+        """Find the weights. `cached` gives the file that `download` would, if that is here."""
         if self.given is not None:
             return self._checked(self.given)
         if self.recorded is None:

@@ -11,6 +11,7 @@ from extract.views.registry import require_detectron2
 from multiview_core.errors import InputError
 from pipelines import console
 from pipelines.commands.base import Command, finish
+from pipelines.commands.options import pairs
 from pipelines.device import choose_device
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -61,32 +62,32 @@ _EXISTING = click.Path(exists=True, path_type=Path)
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="The backbone's ImageNet weights, from timm or torchvision. [default: downloaded]",
 )
-@click.option(
+@pairs(
     "--set",
     "assignments",
-    metavar="KEY=VALUE",
-    multiple=True,
-    help="A key of detectron2's config, such as SOLVER.MAX_ITER=5000. May be repeated.",
+    "KEY=VALUE",
+    click.STRING,
+    "A key of detectron2's config, such as SOLVER.MAX_ITER=5000. May be repeated.",
 )
 @click.option("--device", help="cpu, cuda or cuda:N. [default: the best one present]")
 @click.option("--gpus", type=int, default=1, show_default=True, help="How many GPUs to train on.")
 @click.option("--overwrite", is_flag=True, help="Start again, replacing the run in --out.")
-def main(leave_out: tuple[Path, ...], assignments: tuple[str, ...], **flags: Any) -> None:
+def main(leave_out: tuple[Path, ...], assignments: dict[str, str], **flags: Any) -> None:
     """Train a Faster R-CNN with an attribute head, and print its AP as JSON.
 
     Run the same command again to resume. Then extract features with
     `extract-features --backbones run:DIR`.
     """
     require_detectron2("detector-train")
-    overrides = _overrides(assignments)
+    overrides = {key.upper(): value.strip() for key, value in assignments.items()}
     options = TrainingOptions(leave_out=_evaluation_images(leave_out), overrides=overrides, **flags)
 
     from extract.detectors.training.job import train_detector
 
     choose_device("cpu")  # fits torch's threads to the cores; the job picks its own device
-    result = train_detector(options, _set_up_process)
-    click.echo(json.dumps(result.scores))
-    finish(result.skipped)
+    scores, skipped = train_detector(options, _set_up_process)
+    click.echo(json.dumps(scores))
+    finish(skipped)
 
 
 def _set_up_process(is_first: bool) -> None:
@@ -97,16 +98,8 @@ def _set_up_process(is_first: bool) -> None:
         console.quieten_libraries()
 
 
-def _overrides(assignments: tuple[str, ...]) -> dict[str, str]:
-    for text in assignments:
-        if "=" not in text:
-            raise InputError(f"--set takes KEY=VALUE, such as SOLVER.MAX_ITER=5000, not {text!r}.")
-    pairs = (text.partition("=") for text in assignments)
-    return {key.strip().upper(): value.strip() for key, _, value in pairs}
-
-
 def _evaluation_images(paths: tuple[Path, ...]) -> frozenset[str]:
-    """The names and ids of a caption set's validation and test images."""
+    """Return the names and ids of a caption set's validation and test images."""
     if not paths:
         return frozenset()
     from caption.data import read_captions

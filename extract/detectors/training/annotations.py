@@ -19,7 +19,7 @@ MAX_ATTRIBUTES = 16
 
 class Object(NamedTuple):
     box: Sequence[float]
-    """x, y, width and height."""
+    """The x, y, width and height, in pixels."""
     label: int
     attributes: Sequence[int] = ()
     crowd: bool = False
@@ -28,25 +28,25 @@ class Object(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Photo:
     name: str
-    """Its file name, or its path below the folder of images."""
+    """The file's name, or its path below the folder of images."""
     width: int
     height: int
     boxes: np.ndarray
     """[N, 4] float32: x1, y1, x2, y2 inside `width` and `height`."""
     labels: np.ndarray
-    """[N]"""
+    """[N] indices into the classes."""
     attributes: np.ndarray
-    """[N, M], padded with -1."""
+    """[N, M] indices into the attributes, padded with -1."""
     crowds: np.ndarray
     """[N] bool. A crowd is not trained on, and detections inside it are not scored."""
     coco_id: int | None = None
     flickr_id: int | None = None
     path: Path = Path()
-    """Set once the file has been found."""
+    """Where the file is, once it has been found."""
 
     @classmethod
     def of(cls, name: str, width: int, height: int, objects: list[Object], **ids: Any) -> "Photo":
-        """Boxes are clipped to the photo, and those left with no area are dropped."""
+        """Make a photo, clipping its boxes and dropping those that are left with no area."""
         if width < 1 or height < 1:
             raise ValueError(f"{name} is {width}×{height} pixels")
         boxes = np.array([item.box for item in objects], np.float32).reshape(len(objects), 4)
@@ -75,7 +75,7 @@ class Annotations:
 
 
 def parse_coco(content: dict[str, Any]) -> Annotations:
-    """Classes are in the order of their ids. An annotation may list `attributes` by name."""
+    """Read COCO instances, with classes in the order of their ids and any named `attributes`."""
     categories = sorted(content["categories"], key=lambda category: category["id"])
     labels = {category["id"]: label for label, category in enumerate(categories)}
     names = sorted({name for entry in content["annotations"] for name in _attributes(entry)})
@@ -101,6 +101,6 @@ def parse_coco(content: dict[str, Any]) -> Annotations:
 
 
 def _attributes(entry: dict[str, Any]) -> list[str]:
-    """Labelling tools also use this key for flags such as `{"occluded": false}`."""
+    """Return an object's attributes, but not a labelling tool's flags under the same key."""
     listed = entry.get("attributes")
     return [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []

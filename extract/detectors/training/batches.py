@@ -23,6 +23,7 @@ Draw = tuple[int, int]
 
 
 def load_sample(photo: Photo, short_side: int, long_side: int, flip: bool = False) -> Sample:
+    """Decode and resize a photo, and move its boxes to match."""
     try:
         image = open_upright(photo.path)
     except UnreadableImage as error:
@@ -48,7 +49,7 @@ def load_sample(photo: Photo, short_side: int, long_side: int, flip: bool = Fals
     return {"image": pixels, "instances": instances, "height": photo.height, "width": photo.width}
 
 
-class _Augmented(Dataset):
+class _AugmentedPhotos(Dataset):
     def __init__(self, photos: Sequence[Photo], sizes: CfgNode) -> None:
         self.photos, self.sizes = photos, sizes
 
@@ -64,7 +65,7 @@ class _Augmented(Dataset):
 
 
 def draw_batches(photos: Sequence[Photo], size: int, seed: int) -> Iterator[list[Draw]]:
-    """Endless shuffled batches, each all upright or all wide, so that little is padding."""
+    """Yield shuffled batches for ever. Each is all tall or all wide, so that little is padding."""
     random = np.random.default_rng(seed)
     waiting: dict[bool, list[Draw]] = {False: [], True: []}
     while True:
@@ -78,11 +79,11 @@ def draw_batches(photos: Sequence[Photo], size: int, seed: int) -> Iterator[list
 
 
 def training_batches(photos: Sequence[Photo], config: CfgNode, start: int) -> DataLoader:
-    """This process's share of every batch from step `start` on."""
+    """Load this process's share of every batch from step `start` on."""
     batches = draw_batches(photos, config.SOLVER.IMS_PER_BATCH, config.SEED)
     rank, processes = comm.get_rank(), comm.get_world_size()
     return DataLoader(
-        _Augmented(photos, config.INPUT),
+        _AugmentedPhotos(photos, config.INPUT),
         batch_sampler=(batch[rank::processes] for batch in itertools.islice(batches, start, None)),
         num_workers=config.DATALOADER.NUM_WORKERS,
         collate_fn=list,

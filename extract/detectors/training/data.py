@@ -3,9 +3,7 @@
 import hashlib
 import logging
 import math
-import os
 import re
-import warnings
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -21,6 +19,7 @@ from extract.images.decode import UnreadableImage, open_upright
 from multiview_core.errors import InputError
 from multiview_core.files.keys import coco_id, is_image_name, match_keys, show_keys
 from multiview_core.files.text import read_json
+from multiview_core.files.walking import walk_files
 from multiview_core.jobs.cores import usable_cores
 from multiview_core.jobs.progress import track
 from multiview_core.jobs.skipped import Skipped
@@ -38,7 +37,7 @@ class TrainingData:
     training: list[Photo]
     validation: list[Photo]
     scored_on: ScoredOn
-    """Where `validation` comes from."""
+    """Where the photos in `validation` come from."""
     classes: Sequence[str]
     attributes: Sequence[str]
     skipped: list[Skipped]
@@ -47,24 +46,21 @@ class TrainingData:
         return f"{len(self.validation):,} {self.scored_on} photos"
 
     def describe(self) -> dict[str, Any]:
-        """What must not change between a run's start and its resumption. Folders may move."""
-        return {
-            "training_photos": len(self.training),
-            "validation_photos": len(self.validation),
-            "annotations": self._digest(),
-        }
-
-    def _digest(self) -> str:
+        """Return what must stay the same when a run is resumed. Its folders may move."""
         digest = hashlib.sha256(ascii([list(self.classes), list(self.attributes)]).encode())
         for photo in (*self.training, *self.validation):
             digest.update(ascii([photo.name, photo.width, photo.height]).encode())
             for array in (photo.boxes, photo.labels, photo.attributes, photo.crowds):
                 digest.update(array.tobytes())
-        return digest.hexdigest()[:16]
+        return {
+            "training_photos": len(self.training),
+            "validation_photos": len(self.validation),
+            "annotations": digest.hexdigest()[:16],
+        }
 
 
 def read_annotations(path: Path) -> Annotations:
-    """COCO instances or Visual Genome, told apart by content."""
+    """Read COCO instances or Visual Genome, which are told apart by their content."""
     path = objects_file(path) if path.is_dir() else path
     content = read_json(path)
     first = content[0] if isinstance(content, list) and content else None
@@ -86,6 +82,7 @@ def read_annotations(path: Path) -> Annotations:
 
 
 def load_data(options: TrainingOptions) -> TrainingData:
+    """Read the annotations, check every photo, and choose the photos that are scored."""
     annotations = read_annotations(options.annotations)
     photos = [photo for photo in annotations.photos if photo.has_objects]
     if empty := len(annotations.photos) - len(photos):
@@ -100,12 +97,8 @@ def load_data(options: TrainingOptions) -> TrainingData:
     if options.val_annotations is not None:
         listed = _relabelled(read_annotations(options.val_annotations), annotations.classes)
         validation, more = usable_photos(listed, options.val_images or options.images)
-        if not any(photo.has_objects for photo in validation):
-            raise InputError(f"{options.val_annotations} has no object to score.")
+        _check_validation(validation, training)
         skipped, scored_on = list(dict.fromkeys(skipped + more)), "validation"
-        trained = {photo.path.resolve() for photo in training}
-        if both := sum(photo.path.resolve() in trained for photo in validation):
-            log.warning("%d of the validation photos are also trained on.", both)
     elif len(training) < MIN_PHOTOS_TO_HOLD_OUT:
         validation, scored_on = training, "training"
         log.warning(
@@ -123,8 +116,16 @@ def load_data(options: TrainingOptions) -> TrainingData:
     return data
 
 
+def _check_validation(validation: list[Photo], training: list[Photo]) -> None:
+    if not any(photo.has_objects for photo in validation):
+        raise InputError("--val-annotations has no object to score.")
+    trained = {photo.path.resolve() for photo in training}
+    if both := sum(photo.path.resolve() in trained for photo in validation):
+        log.warning("%d of the validation photos are also trained on.", both)
+
+
 def without(photos: list[Photo], names: Collection[str]) -> list[Photo]:
-    """The photos that `names` does not mean, whether by file name, COCO id or Flickr id."""
+    """Leave out the photos that `names` refers to, by file name, COCO id or Flickr id."""
     files = {PurePosixPath(name).name for name in names}
     coco_ids = {coco_id(file) for file in files} - {None}
     flickr_names = (re.fullmatch(r"(\d{7,11})(?:_\w+)?\.jpg", file) for file in files)
@@ -144,57 +145,55 @@ def without(photos: list[Photo], names: Collection[str]) -> list[Photo]:
 
 def usable_photos(photos: list[Photo], folder: Path) -> tuple[list[Photo], list[Skipped]]:
     """Find and decode every photo now, so that none stops the training hours in."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder of images.")
-    files = {photo.name: photo.name for photo in photos if (folder / photo.name).is_file()}
-    present: list[str] = []
-    if len(files) < len(photos):
-        paths = (Path(root, name) for root, _, names in os.walk(folder) for name in names)
-        present = sorted(str(p.relative_to(folder)) for p in paths if is_image_name(p.name))
-        matched = match_keys((photo.name for photo in photos), present)
-        files = {str(name): file for name, file in matched.items()} | files
+    files = _find_files(photos, folder)
 
     def check(photo: Photo) -> Photo | Skipped:
         if photo.name not in files:
             return Skipped(photo.name, f"not found in {folder}")
-        path = folder / files[photo.name]
-        try:
-            width, height = open_upright(path).size
-        except UnreadableImage as error:
-            return Skipped(photo.name, str(error))
-        if not math.isclose(width / height, photo.width / photo.height, rel_tol=0.02):
-            return Skipped(
-                photo.name,
-                f"it is {width}×{height} when upright, but its boxes are for "
-                f"{photo.width}×{photo.height}",
-            )
-        return replace(photo, path=path)
+        return _checked(replace(photo, path=folder / files[photo.name]))
 
-    usable, skipped = [], []
-    with (
-        warnings.catch_warnings(action="ignore"),  # undoes the threads' races over the filters
-        ThreadPoolExecutor(usable_cores()) as pool,
-        track("Checking", len(photos)) as advance,
-    ):
+    results = []
+    with ThreadPoolExecutor(usable_cores()) as pool, track("Checking", len(photos)) as advance:
         for result in pool.map(check, photos):
-            if isinstance(result, Photo):
-                usable.append(result)
-            else:
-                skipped.append(result)
+            results.append(result)
             advance(1)
-    if files and not usable:
+    usable = [result for result in results if isinstance(result, Photo)]
+    skipped = [result for result in results if isinstance(result, Skipped)]
+    if skipped and not usable:
         first = next(item for item in skipped if item.image in files)
         raise InputError(f"No photo in {folder} can be used. {first.image}: {first.reason}.")
-    if not usable:
-        raise InputError(
-            f"No annotated photo is in {folder}. The annotations name "
-            f"{show_keys(photo.name for photo in photos)}; the folder has {show_keys(present)}."
-        )
     return usable, skipped
 
 
+def _find_files(photos: list[Photo], folder: Path) -> dict[str, str]:
+    """Map the photos' names to paths below `folder`, which is searched only if one is missing."""
+    names = [photo.name for photo in photos]
+    files = {name: name for name in names if (folder / name).is_file()}
+    if len(files) == len(names):
+        return files
+    present = list(filter(is_image_name, walk_files(folder)))
+    files = {str(name): file for name, file in match_keys(names, present).items()} | files
+    if not files:
+        raise InputError(
+            f"No annotated photo is in {folder}. The annotations name {show_keys(names)}; the "
+            f"folder has {show_keys(present)}."
+        )
+    return files
+
+
+def _checked(photo: Photo) -> Photo | Skipped:
+    try:
+        width, height = open_upright(photo.path).size
+    except UnreadableImage as error:
+        return Skipped(photo.name, str(error))
+    if math.isclose(width / height, photo.width / photo.height, rel_tol=0.02):
+        return photo
+    annotated = f"{photo.width}×{photo.height}"
+    return Skipped(photo.name, f"it is {width}×{height} upright, but its boxes are for {annotated}")
+
+
 def _relabelled(annotations: Annotations, classes: Sequence[str]) -> list[Photo]:
-    """The photos with labels that index `classes`, matched by name."""
+    """Return the photos with labels that index `classes`, which are matched by name."""
     if list(annotations.classes) == list(classes):
         return annotations.photos
     labels = {name: label for label, name in enumerate(classes)}
@@ -208,7 +207,7 @@ def _relabelled(annotations: Annotations, classes: Sequence[str]) -> list[Photo]
 
 
 def _hold_out(photos: list[Photo]) -> tuple[list[Photo], list[Photo]]:
-    """Training and held-out photos, by a hash of their names."""
+    """Split photos into those to train on and those to hold out, by a hash of their names."""
     count = min(MAX_HELD_OUT, math.ceil(HELD_OUT_SHARE * len(photos)))
     ranked = sorted(photos, key=lambda photo: hashlib.sha256(ascii(photo.name).encode()).digest())
     return ranked[count:], ranked[:count]

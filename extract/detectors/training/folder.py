@@ -14,7 +14,7 @@ from multiview_core.jobs.run_folder import FORMAT_VERSION, METRICS_NAME, BaseRun
 
 
 class DetectorFolder(BaseRunFolder):
-    """`detector.json` is written last, so it marks a finished run."""
+    """A detector's training run. Its `description` is written last, and so marks it finished."""
 
     command = "detector-train"
     record_name = "training.json"
@@ -27,8 +27,10 @@ class DetectorFolder(BaseRunFolder):
         self.weights = path / "model.safetensors"
         self.checkpoint = path / "checkpoint.pt"
 
-    def refuse_changes(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
-        """Raise unless the `earlier` record of the run here agrees with the one wanted `now`."""
+    def can_resume(self, now: dict[str, Any]) -> bool:
+        """Tell whether a run here has saved any work. Raise if its record differs from `now`."""
+        if (earlier := self.read_record()) is None:
+            return False
         before = {**earlier, **earlier.get("config", {})}
         after = {**now, **now["config"]}
         if changes := [
@@ -40,6 +42,7 @@ class DetectorFolder(BaseRunFolder):
                 f"holds a run with other settings: {'; '.join(changes[:3])}. Use the same ones "
                 "to resume it"
             )
+        return self.description.exists() or self.checkpoint.exists()
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         with atomic_path(self.checkpoint) as partial, partial.open("wb") as file:
@@ -48,9 +51,7 @@ class DetectorFolder(BaseRunFolder):
             except RuntimeError as error:  # how torch reports a full disk
                 raise (error.__context__ or error) from None
 
-    def read_checkpoint(self) -> dict[str, Any] | None:
-        if not self.checkpoint.exists():
-            return None
+    def read_checkpoint(self) -> dict[str, Any]:
         try:
             state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
             return {key: state[key] for key in ("step", "model", "trainer", "metrics")}
@@ -61,6 +62,7 @@ class DetectorFolder(BaseRunFolder):
             ) from error
 
     def finish(self, model: torch.nn.Module, blueprint: Blueprint, scores: dict[str, Any]) -> None:
+        """Write the trained detector, and delete the checkpoint, which is no longer needed."""
         tensors = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
         write_bytes(self.weights, safetensors.torch.save(tensors))
         description = {self.version_key: FORMAT_VERSION, "scores": scores, **blueprint.describe()}

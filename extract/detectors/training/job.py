@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from extract.detectors.stock import Blueprint
 from extract.detectors.training.data import load_data
 from extract.detectors.training.folder import DetectorFolder
 from extract.detectors.training.imagenet import imagenet_weights
-from extract.detectors.training.loop import Plan, first_model, train
+from extract.detectors.training.loop import TrainingRun, initial_model, train
 from extract.detectors.training.options import TrainingOptions
 from extract.detectors.training.recipe import FREE_KEYS, fit_to_data, preset_config
 from multiview_core.errors import InputError, JobError
@@ -24,17 +23,10 @@ from multiview_core.weights.search import WeightsFile
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class TrainingResult:
-    scores: dict[str, Any]
-    """`AP`, `AP50` and `AP75` from 0 to 100, and the `photos` that they were `scored_on`."""
-    skipped: list[Skipped]
-
-
 def train_detector(
-    options: TrainingOptions, set_up_process: Callable[[bool], None] | None = None
-) -> TrainingResult:
-    """Train a detector in `options.out`, and return its scores.
+    options: TrainingOptions, set_up_process: Callable[[bool], None]
+) -> tuple[dict[str, Any], list[Skipped]]:
+    """Train a detector in `options.out`, and return its scores and the photos that it skipped.
 
     With several GPUs, each new process calls `set_up_process`, with whether it is the first.
     """
@@ -45,31 +37,24 @@ def train_detector(
     preset = options.preset or earlier.get("preset") or ("fpn" if gpus else "small")
     config = preset_config(options.backbone, preset, options.overrides, gpus)
     config.MODEL.DEVICE = device
-    given_weights = options.weights and WeightsFile.at(options.weights).sha256
-
     data = load_data(options)
     fit_to_data(config, options.overrides, len(data.training), len(data.classes))
     blueprint = Blueprint(config, data.classes, data.attributes)
-    settings = {
+    record = {
         "backbone": options.backbone,
         "preset": preset,
-        "weights": given_weights,
+        "weights": options.weights and WeightsFile.at(options.weights).sha256,
         **data.describe(),
         "config": {key: value for key, value in as_json(config).items() if key not in FREE_KEYS},
     }
     with folder.held():
-        earlier = {} if options.overwrite else folder.read_record() or {}
-        if earlier:
-            folder.refuse_changes(earlier, settings)
-        finished = bool(earlier) and folder.description.exists()
-        resuming = bool(earlier) and folder.checkpoint.exists()
         imagenet = None
-        if not finished and not resuming:
+        if options.overwrite or not folder.can_resume(record):
             imagenet = options.weights or imagenet_weights(options.backbone)
-            first_model(blueprint, imagenet)  # fails, if it must, before an old run is deleted
-            folder.start(settings)
+            initial_model(blueprint, imagenet)  # fails, if it must, before an old run is deleted
+            folder.start(record)
         write_skipped(folder.path, data.skipped)
-        if finished:
+        if folder.description.exists():
             log.info("The training in %s has already finished.", folder.path)
         else:
             log.info(
@@ -77,8 +62,8 @@ def train_detector(
                 *(options.backbone, preset, device if gpus < 2 else f"{gpus} GPUs"),
                 *(config.SOLVER.MAX_ITER, config.SOLVER.IMS_PER_BATCH),
             )
-            _launch(Plan(blueprint, data, folder, imagenet, set_up_process), options.gpus)
-    return TrainingResult(folder.read_description()["scores"], data.skipped)
+            _launch(TrainingRun(blueprint, data, folder, imagenet, set_up_process), options.gpus)
+    return folder.read_description()["scores"], data.skipped
 
 
 def _device(options: TrainingOptions) -> str:
@@ -96,11 +81,11 @@ def _device(options: TrainingOptions) -> str:
     return name
 
 
-def _launch(plan: Plan, processes: int) -> None:
+def _launch(run: TrainingRun, processes: int) -> None:
     try:
-        launch(train, processes, dist_url="auto", args=(plan,))
+        launch(train, processes, dist_url="auto", args=(run,))
     except torch.multiprocessing.ProcessRaisedException as error:
-        # Of an error in another process, only its traceback's text comes back.
+        # An error in another process comes back only as the text of its traceback.
         for kind in (InputError, JobError):
             if message := str(error).partition(f"\n{kind.__module__}.{kind.__name__}: ")[2]:
                 raise kind(message.strip()) from error

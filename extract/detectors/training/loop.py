@@ -34,16 +34,19 @@ BASELINE_PHOTOS = 200
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingRun:
+    """All that each training process is given."""
+
     blueprint: Blueprint
     data: TrainingData
     folder: DetectorFolder
     imagenet: Path | None
     """The weights to start from. None resumes from the folder's checkpoint."""
-    set_up_process: Callable[[bool], None] | None = None
+    set_up_process: Callable[[bool], None]
 
 
-def first_model(blueprint: Blueprint, imagenet: Path | None) -> AttributeRCNN:
+def initial_model(blueprint: Blueprint, imagenet: Path | None) -> AttributeRCNN:
+    """Build the model with seeded heads, on the ImageNet backbone if that is given."""
     torch.manual_seed(blueprint.config.SEED)
     model = blueprint.build("detector-train")
     if imagenet is not None:
@@ -51,54 +54,56 @@ def first_model(blueprint: Blueprint, imagenet: Path | None) -> AttributeRCNN:
     return model
 
 
-def train(plan: Plan) -> None:
-    config = plan.blueprint.config
-    if plan.set_up_process and comm.get_world_size() > 1:
-        plan.set_up_process(comm.is_main_process())
-    state = None if plan.imagenet else plan.folder.read_checkpoint()
-    start = state["step"] if state else 0
-    model = first_model(plan.blueprint, plan.imagenet)
-    if state:
-        model.load_state_dict(state["model"])
-    model.to(config.MODEL.DEVICE)
-    optimizer = _optimizer(model, config)
-    scheduler = build_lr_scheduler(config, optimizer)
-    trainer = (AMPTrainer if config.SOLVER.AMP.ENABLED else SimpleTrainer)(
-        create_ddp_model(model, broadcast_buffers=False),
-        training_batches(plan.data.training, config, start),
-        optimizer,
-    )
-    recorder = _Recorder(plan, model, state["metrics"] if state else [])
-    trainer.register_hooks(
-        [_Seeder(config.SEED), hooks.LRScheduler(optimizer, scheduler), recorder]
-    )
-    if state:
-        trainer.load_state_dict(state["trainer"])
-        log.info("Resuming from step %d.", start)
-    elif len(plan.data.validation) <= BASELINE_PHOTOS:
-        recorder.score(0)
-    del state
-
+def train(run: TrainingRun) -> None:
+    """Take the remaining steps, and then score the detector and write it."""
+    if comm.get_world_size() > 1:
+        run.set_up_process(comm.is_main_process())
+    solver = run.blueprint.config.SOLVER
+    trainer, recorder, start = _start_or_resume(run)
     try:
-        with track("Training", config.SOLVER.MAX_ITER - start, "steps") as recorder.advance:
-            trainer.train(start, config.SOLVER.MAX_ITER)
+        with track("Training", solver.MAX_ITER - start, "steps") as recorder.advance:
+            trainer.train(start, solver.MAX_ITER)
     except FloatingPointError as error:
         raise JobError(
             f"Training diverged at step {trainer.iter + 1}. Start again with --overwrite and "
-            f"--set SOLVER.BASE_LR={config.SOLVER.BASE_LR / 5:g}."
+            f"--set SOLVER.BASE_LR={solver.BASE_LR / 5:g}."
         ) from error
     except torch.OutOfMemoryError as error:
         raise JobError(
-            f"The GPU's memory is too small for {config.SOLVER.IMS_PER_BATCH} photos a step. "
+            f"The GPU's memory is too small for {solver.IMS_PER_BATCH} photos a step. "
             "Start again with --overwrite and a lower --set SOLVER.IMS_PER_BATCH=N."
         ) from error
-    scores = recorder.score(config.SOLVER.MAX_ITER)
+    scores = recorder.score(solver.MAX_ITER)
     if comm.is_main_process():
-        plan.folder.finish(model, plan.blueprint, scores)
+        run.folder.finish(recorder.model, run.blueprint, scores)
+
+
+def _start_or_resume(run: TrainingRun) -> tuple[SimpleTrainer, "_RecordHook", int]:
+    """Return a trainer that is ready to go on, its recording hook, and the steps taken so far."""
+    config = run.blueprint.config
+    state = {} if run.imagenet else run.folder.read_checkpoint()
+    start = state.get("step", 0)
+    model = initial_model(run.blueprint, run.imagenet).to(config.MODEL.DEVICE)
+    optimizer = _optimizer(model, config)
+    trainer = (AMPTrainer if config.SOLVER.AMP.ENABLED else SimpleTrainer)(
+        create_ddp_model(model, broadcast_buffers=False),
+        training_batches(run.data.training, config, start),
+        optimizer,
+    )
+    schedule = hooks.LRScheduler(optimizer, build_lr_scheduler(config, optimizer))
+    recorder = _RecordHook(run, model, state.get("metrics", []))
+    trainer.register_hooks([_SeedHook(config.SEED), schedule, recorder])
+    if state:
+        model.load_state_dict(state["model"])
+        trainer.load_state_dict(state["trainer"])
+        log.info("Resuming from step %d.", start)
+    elif len(run.data.validation) <= BASELINE_PHOTOS:
+        recorder.score(0)
+    return trainer, recorder, start
 
 
 def _optimizer(model: AttributeRCNN, config: CfgNode) -> torch.optim.Optimizer:
-    """AdamW, with a rate of its own for what ImageNet has trained."""
+    """Make AdamW, with a separate learning rate for the layers that ImageNet has trained."""
     solver = config.SOLVER
     pretrained = set(model.resnet().parameters())
     groups = []
@@ -114,11 +119,13 @@ def _optimizer(model: AttributeRCNN, config: CfgNode) -> torch.optim.Optimizer:
             if members := [tensor for tensor in group["params"] if (tensor in pretrained) == old]:
                 groups.append({**group, "params": members, "lr": group["lr"] * factor})
     optimizer = maybe_add_gradient_clipping(config, torch.optim.AdamW)
-    return optimizer(groups, betas=(solver.MOMENTUM, 0.99), fused=True)
+    # Under AMP a fused step is handed gradients that are still scaled, and would clip those.
+    fused = not (solver.AMP.ENABLED and solver.CLIP_GRADIENTS.ENABLED)
+    return optimizer(groups, betas=(solver.MOMENTUM, 0.99), fused=fused)
 
 
-class _Seeder(HookBase):
-    """Makes the sampling of anchors and proposals depend on the step, and not on its past."""
+class _SeedHook(HookBase):
+    """Makes the sampling of anchors and proposals depend on the step, and not on earlier draws."""
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
@@ -127,14 +134,16 @@ class _Seeder(HookBase):
         torch.manual_seed(hash((self.seed, self.trainer.iter, comm.get_rank())))
 
 
-class _Recorder(HookBase):
+class _RecordHook(HookBase):
     """Logs, scores and saves when each is due. Only the first process has losses to write."""
 
     advance: Advance
 
-    def __init__(self, plan: Plan, model: AttributeRCNN, metrics: list[dict[str, Any]]) -> None:
-        self.plan, self.model, self.metrics = plan, model, metrics
-        self.config = plan.blueprint.config
+    def __init__(
+        self, run: TrainingRun, model: AttributeRCNN, metrics: list[dict[str, Any]]
+    ) -> None:
+        self.run, self.model, self.metrics = run, model, metrics
+        self.config = run.blueprint.config
         self.losses: dict[str, list[float]] = defaultdict(list)
 
     def after_step(self) -> None:
@@ -156,10 +165,10 @@ class _Recorder(HookBase):
             self.score(step)
         if saving and comm.is_main_process():
             state = {"model": self.model.state_dict(), "trainer": self.trainer.state_dict()}
-            self.plan.folder.save_checkpoint({"step": step, "metrics": self.metrics, **state})
+            self.run.folder.save_checkpoint({"step": step, "metrics": self.metrics, **state})
 
     def score(self, step: int) -> dict[str, Any]:
-        data = self.plan.data
+        data = self.run.data
         scores = score_detector(self.model, data.validation, self.config)
         if scores:
             self._record({"step": step, **scores})
@@ -169,4 +178,4 @@ class _Recorder(HookBase):
 
     def _record(self, line: dict[str, Any]) -> None:
         self.metrics.append(line)
-        self.plan.folder.write_metrics(self.metrics)
+        self.run.folder.write_metrics(self.metrics)

@@ -1,4 +1,4 @@
-"""What a detector's training is told. The command's help reads this, so it imports no torch."""
+"""The options of `detector-train`. Its help reads them, so this module imports no torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from multiview_core.errors import InputError
 
 class Backbone(NamedTuple):
     repository: str
-    """Its ImageNet weights on the Hugging Face hub."""
+    """Where the Hugging Face hub has the backbone's ImageNet weights."""
     depth: int
     groups: int = 1
     group_width: int = 64
@@ -36,27 +36,23 @@ class TrainingOptions:
     backbone: str
     out: Path
     val_annotations: Path | None = None
-    """None holds out a part of `annotations`, if they have enough photos."""
+    """What is scored. By default a part of `annotations` is held out, if they are large enough."""
     val_images: Path | None = None
-    """None is `images`."""
+    """The folder of the validation photos, by default `images`."""
     leave_out: frozenset[str] = frozenset()
     """Photos never to train on, by a caption set's file names or COCO ids."""
     weights: Path | None = None
     """The backbone's ImageNet weights, named as timm and torchvision do. None downloads them."""
     preset: str | None = None
-    """None is that of the run being resumed, else `fpn` on a GPU and `small` on a CPU."""
+    """By default, that of the run being resumed, else `fpn` on a GPU and `small` on a CPU."""
     overrides: Mapping[str, Any] = field(default_factory=dict)
-    """detectron2's dotted keys."""
+    """Values for detectron2's dotted keys, such as `SOLVER.MAX_ITER`."""
     device: str | None = None
-    """`cpu`, `cuda` or `cuda:N`. None is the best one present."""
+    """`cpu`, `cuda` or `cuda:N`, by default the best one present."""
     gpus: int = 1
     overwrite: bool = False
 
     def __post_init__(self) -> None:
-        if self.backbone not in BACKBONES:
-            raise InputError(f"--backbone is one of {', '.join(BACKBONES)}, not {self.backbone!r}.")
-        if self.preset not in (None, *PRESETS):
-            raise InputError(f"--preset is one of {', '.join(PRESETS)}, not {self.preset!r}.")
         if self.val_images is not None and self.val_annotations is None:
             raise InputError("--val-images needs --val-annotations.")
         if self.gpus < 1:

@@ -21,7 +21,7 @@ FREE_KEYS = (
     "SOLVER.CHECKPOINT_PERIOD",
     "TEST.EVAL_PERIOD",
 )
-"""What may change when a run is resumed."""
+"""The keys that may change when a run is resumed."""
 
 _COMMON = {
     # timm's ResNets read RGB and have their stride in the 3×3 convolution.
@@ -97,7 +97,7 @@ _POSITIVE_KEYS = ("MAX_ITER", "IMS_PER_BATCH", "BASE_LR", "CHECKPOINT_PERIOD")
 
 
 def preset_config(backbone: str, preset: str, overrides: Mapping[str, Any], gpus: int) -> CfgNode:
-    """All that can be settled, and refused, before the data is read."""
+    """Make and check as much of the config as can be settled before the data is read."""
     net = BACKBONES[backbone]
     for key in overrides:
         if key.startswith(_FIXED_KEYS) and key != "DATALOADER.NUM_WORKERS":

@@ -20,7 +20,7 @@ from multiview_core.jobs.progress import track
 def score_detector(
     model: torch.nn.Module, photos: Sequence[Photo], config: CfgNode
 ) -> dict[str, float]:
-    """Every process detects in its share of the photos. Only the first gets the scores."""
+    """Score the model. Every process takes a share of the photos, and the first gets the scores."""
     share = range(comm.get_rank(), len(photos), comm.get_world_size())
     sides = config.INPUT.MIN_SIZE_TEST, config.INPUT.MAX_SIZE_TEST
     detections = []
@@ -42,7 +42,7 @@ def score_detector(
 def coco_entries(
     index: int, boxes: np.ndarray, labels: np.ndarray, **fields: np.ndarray
 ) -> list[dict[str, Any]]:
-    """The boxes of the photo at `index`, as pycocotools takes them."""
+    """Return the boxes of the photo at `index`, as pycocotools takes them."""
     return [
         {
             "image_id": index,
@@ -58,7 +58,7 @@ def coco_entries(
 def average_precision(
     photos: Sequence[Photo], detections: list[dict[str, Any]], limit: int = 100
 ) -> dict[str, float]:
-    """AP, AP50 and AP75 from 0 to 100, as means over the classes that the photos show."""
+    """Return AP, AP50 and AP75 from 0 to 100, averaged over the classes that the photos show."""
     truth = [
         entry
         for index, photo in enumerate(photos)

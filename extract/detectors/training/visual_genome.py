@@ -16,7 +16,7 @@ _OBJECT_FILES = ("attributes.json", "scene_graphs.json", "objects.json")
 
 
 def objects_file(folder: Path) -> Path:
-    """The file to read of a folder that holds the download."""
+    """Choose the file of objects to read in a folder that holds Visual Genome's download."""
     for name in _OBJECT_FILES:
         if (folder / name).is_file():
             return folder / name
@@ -27,7 +27,7 @@ def objects_file(folder: Path) -> Path:
 
 
 def parse_visual_genome(content: list[dict[str, Any]], path: Path) -> Annotations:
-    """`content` is that of `path`. Sizes and other ids come from `image_data.json` beside it."""
+    """Parse the `content` of `path`. Sizes and other ids come from `image_data.json` beside it."""
     sizes = path.with_name("image_data.json")
     if not sizes.is_file():
         raise InputError(f"Visual Genome's {sizes.name} is needed beside {path}, for the sizes.")
@@ -58,8 +58,7 @@ def parse_visual_genome(content: list[dict[str, Any]], path: Path) -> Annotation
 
 
 def _image_id(entry: dict[str, Any]) -> int:
-    """Version 1.0 calls it `id`."""
-    return entry["id"] if "id" in entry else entry["image_id"]
+    return entry["id"] if "id" in entry else entry["image_id"]  # version 1.0 calls it `id`
 
 
 def _objects(entry: dict[str, Any]) -> list[dict[str, Any]]:
@@ -67,7 +66,7 @@ def _objects(entry: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _separate_attributes(content: list[dict[str, Any]], path: Path) -> dict[Any, list[str]]:
-    """By object id, the attributes that `objects.json` leaves to `attributes.json`."""
+    """Return, by object id, the attributes that `objects.json` leaves to `attributes.json`."""
     beside = path.with_name("attributes.json")
     has_own = any("attributes" in item for entry in content for item in _objects(entry))
     if has_own or not beside.is_file():

@@ -18,7 +18,7 @@ from detectron2.modeling import build_model
 from detectron2.structures import Boxes, pairwise_iou
 from torchvision.ops import roi_align
 
-from extract.detectors.config import zoo_folder
+from extract.detectors.config import zoo_configs
 from extract.views import zoo
 from extract.views.base import BoxRule, Picture, ViewRequest
 from extract.views.registry import load_view
@@ -52,7 +52,11 @@ IMAGE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 13, 3), np
 def save_detector(folder, layout):
     """Writes a user's config, and weights in the zoo's format. Returns the stock model."""
     path = folder / "config.yaml"
-    path.write_text(yaml.safe_dump({"_BASE_": str(zoo_folder() / LAYOUTS[layout]), **SMALL}))
+    path.write_text(
+        yaml.safe_dump(
+            {"_BASE_": str(zoo_configs()[LAYOUTS[layout].removesuffix(".yaml")]), **SMALL}
+        )
+    )
     config = get_cfg()
     config.merge_from_file(str(path))
     config.MODEL.DEVICE = "cpu"
