@@ -7,8 +7,8 @@ TOOLS ?= $(HOME)/.cache/multiview-caption-tools
 WHEEL_TEST := $(CURDIR)/build/wheel-test
 PIP_INSTALL := -m pip install --quiet --no-warn-conflicts
 
-QUICK_TESTS := tests/multiview_core tests/caption tests/extract/images tests/extract/store \
-	tests/test_saved_files.py
+QUICK_TESTS := tests/multiview_core tests/test_saved_files.py \
+	$(addprefix tests/extract/,images store) $(addprefix tests/caption/,data models text training)
 # The tests that reach furthest into torch, transformers and timm.
 WHEEL_TESTS := tests/extract/views tests/multiview_core/speed
 
