@@ -150,8 +150,11 @@ def _read_settings(path: Path, children: tuple[Path, ...]) -> Settings:
 class _ZooLoader(yaml.SafeLoader):
     """Also reads the two Python tags that the zoo uses, but runs nothing."""
 
+    def sequence(self, node: Any) -> list[Any]:
+        return self.construct_sequence(node, deep=True)
+
     def octaves(self, node: Any) -> list[list[float]]:
-        source = "".join(map(str, self.construct_sequence(node, deep=True)))
+        source = "".join(map(str, self.sequence(node)))
         if not (found := _OCTAVES.fullmatch("".join(source.split()))):
             raise yaml.constructor.ConstructorError(problem=f"It asks to evaluate {source!r}.")
         sizes = map(int, found[1].split(","))
@@ -159,4 +162,4 @@ class _ZooLoader(yaml.SafeLoader):
 
 
 _ZooLoader.add_constructor("tag:yaml.org,2002:python/object/apply:eval", _ZooLoader.octaves)
-_ZooLoader.add_constructor("tag:yaml.org,2002:python/tuple", _ZooLoader.construct_yaml_seq)
+_ZooLoader.add_constructor("tag:yaml.org,2002:python/tuple", _ZooLoader.sequence)

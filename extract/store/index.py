@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,8 @@ class IndexEntry(NamedTuple):
 
     @classmethod
     def from_row(cls, key: str, row: np.void) -> "IndexEntry":
-        written_ns, regions, length, size, mtime_ns, digest, boxes = row.item()
+        values: Any = row.item()
+        written_ns, regions, length, size, mtime_ns, digest, boxes = values
         source = SourceFile(size, mtime_ns, _to_hex(digest))
         return cls(key, written_ns, regions, length, source, _to_hex(boxes))
 
