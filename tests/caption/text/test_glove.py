@@ -55,10 +55,10 @@ def test_an_archive_gives_its_300d_member(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"a 1 2 3\nunwanted 1 2\n", "line 2 has 2 numbers.*have 3"),
-        (b"a 1 2 3\nunwanted 1 2 3 4\n", "line 2 has 4 numbers"),
-        (b"a 1 2 3\nthe 1  2\n", "line 2 has 2 numbers"),
-        (b"a 1 2 3\nthe 1 x 3\n", "line 2 has a value that is no number"),
+        (b"a 1 2 3\nunwanted 1 2\n", "line 2 ends in 2 numbers.*have 3"),
+        (b"a 1 2 3\nunwanted 1 2 3 4\n", "line 2 ends in 4 numbers"),
+        (b"a 1 2 3\nthe 1  2\n", "line 2 ends in 2 numbers"),
+        (b"a 1 2 3\nthe 1 x 3\n", "line 2 ends in 1 numbers"),
         (b"the 1 nan 3\n", "not finite"),
         (b"the 1 1e60 3\n", "not finite"),
         (b"<!DOCTYPE html>\n", "no word vectors"),
