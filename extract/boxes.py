@@ -13,7 +13,7 @@ NO_BOXES = "--boxes gives no box for it"
 
 
 def read_boxes(path: Path, keys: Sequence[str]) -> dict[str, np.ndarray]:
-    """The boxes [R, 4] of each of `keys` that has any."""
+    """Return the boxes [R, 4] of each of `keys` that has any."""
     content = read_json(path)
     if not isinstance(content, dict):
         raise InputError(f'{path} must be an object such as {{"a.jpg": [[x1, y1, x2, y2]]}}.')

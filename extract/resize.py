@@ -10,7 +10,7 @@ from PIL import Image
 from multiview_core.errors import InputError
 
 MIN_SIDE = 32
-"""The stride of the coarsest backbones. A sliver of an image is stretched to this."""
+"""A sliver of an image is stretched to this, which is the stride of the coarsest backbones."""
 MAX_SIDE = 4096
 
 ImageSize = int | tuple[int, int]
@@ -35,17 +35,17 @@ def parse_image_size(text: str) -> ImageSize:
 @dataclass(frozen=True)
 class Resize:
     size: ImageSize
-    """The short side, or an exact width and height."""
+    """This is the short side, or an exact width and height."""
     long_side: int = 0
-    """With a short side: the most that the long side may reach."""
+    """Where `size` is the short side, the long side may reach at most this."""
     method: Method = "bicubic"
     """Pillow's filters antialias and give uint8. `opencv-bilinear` is `cv2.resize` by a factor on
     float input, as Caffe's detectors call it: it does not antialias, and gives float32."""
     reduced_decoding: bool = True
-    """Whether a large JPEG may be decoded at a half, a quarter or an eighth of its size."""
+    """If true, a large JPEG may be decoded at a half, a quarter or an eighth of its size."""
 
     def target(self, width: int, height: int) -> tuple[int, int]:
-        """The width and height for an original of that size, rounded as detectron2 or OpenCV."""
+        """Return an original's new width and height, rounded as detectron2 or OpenCV does."""
         if not isinstance(self.size, int):
             return self.size
         if self.method == "opencv-bilinear":
@@ -55,7 +55,7 @@ class Resize:
         return max(MIN_SIDE, int(width * scale + 0.5)), max(MIN_SIDE, int(height * scale + 0.5))
 
     def scales(self, width: int, height: int) -> tuple[float, float]:
-        """What turns an original's x and y into the resized image's.
+        """Return the factors that turn an original's x and y into the resized image's.
 
         OpenCV samples by the factor that it was given, and not by the ratio of the rounded sizes.
         """
@@ -68,7 +68,7 @@ class Resize:
         return max(scale, MIN_SIDE / width), max(scale, MIN_SIDE / height)
 
     def apply(self, image: Image.Image, target: tuple[int, int]) -> np.ndarray:
-        """An RGB image as [height, width, 3] at the `target` of its original."""
+        """Resize an RGB image to the `target` of its original, as an array [height, width, 3]."""
         if self.method == "opencv-bilinear":
             across, down = target[0] / image.width, target[1] / image.height
             if target == self.target(*image.size):
@@ -84,7 +84,7 @@ class Resize:
         return self.size[0] * self.size[1]
 
     def describe(self) -> dict[str, Any]:
-        """This resize's part of a recipe."""
+        """Return this resize's part of a recipe."""
         shape = (
             {"image_size": self.size, "long_side": self.long_side}
             if isinstance(self.size, int)
@@ -94,7 +94,7 @@ class Resize:
 
 
 def _interpolate(pixels: np.ndarray, axis: int, count: int, scale: float) -> np.ndarray:
-    """`count` samples along one axis, each mixed from the two nearest pixel centres."""
+    """Take `count` samples along one axis, each mixed from the two nearest pixel centres."""
     last = pixels.shape[axis] - 1
     centres = ((np.arange(count) + 0.5) / scale - 0.5).clip(0, last)
     before = centres.astype(np.intp)

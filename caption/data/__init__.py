@@ -1,4 +1,4 @@
-"""Caption files of every supported format, their splits, and their match to image keys."""
+"""Caption files, their splits, and their match to image keys. `formats/` has the readers."""
 
 from caption.data.caption_set import CaptionedImage, CaptionSet
 from caption.data.read import CaptionFiles, default_captions, read_captions

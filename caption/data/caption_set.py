@@ -51,7 +51,7 @@ class CaptionSet:
         return matched
 
     def split(self, matched: Mapping[Key, CaptionedImage], name: str) -> list[Key]:
-        """The sorted keys of `matched` that are in the split `name`."""
+        """Return the sorted keys of `matched` that are in the split `name`."""
         split = split_named(name)
         if split not in self._given or split == "train":
             members = self._derive(split, {image.name for image in matched.values()})
@@ -102,7 +102,7 @@ class CaptionSet:
         return {image.name for image in self.images if image.split == split}
 
     def _pool(self) -> set[str]:
-        """The training images; where the files name none, all those that they put nowhere."""
+        """Return the training images or, where the files name none, the images in no split."""
         return self._named("train" if "train" in self._given else None)
 
     def _derive(self, split: str, names: set[str]) -> set[str]:

@@ -1,7 +1,7 @@
 """Finding the image, caption and split among a table's columns or a JSON record's fields."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from caption.data.splits import SPLITS
 from multiview_core.errors import InputError
 from multiview_core.files.keys import show_keys
 
-# In order of preference, and spelled as `plain` leaves them.
+# In order of preference, and spelled as `_plain` leaves them.
 _IMAGE = re.compile(
     r"((?:image|img|photo|picture)?file(?:name)?)|((?:image|img|photo|picture)(?:name|path)?)"
     r"|((?:image|img)?filepath|path|images)|((?:image|img|photo|coco)id)|((?:image|img)?url)"
@@ -22,12 +22,13 @@ _CAPTION = re.compile(
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Positions in a header."""
+class ColumnPositions:
+    """Where the image, the captions and the split stand among `width` columns."""
 
     image: int
     captions: tuple[int, ...]  # several for caption_1, caption_2...; none in a table of splits
     split: int | None
+    width: int
 
 
 @dataclass(frozen=True)
@@ -37,17 +38,19 @@ class Columns:
     image: str | None = None
     caption: str | None = None
 
-    def find(self, header: list[str]) -> Layout | None:
-        names = [plain(name) for name in header]
+    def find(self, header: Sequence[str]) -> ColumnPositions | None:
+        """Locate the columns in a header, or return None if it lacks them."""
+        names = [_plain(name) for name in header]
         image = _chosen(header, self.image) if self.image else _best(names, _IMAGE)[:1]
         captions = _chosen(header, self.caption) if self.caption else _best(names, _CAPTION)
         split = names.index("split") if "split" in names else None
         only_splits = split is not None and sum(map(bool, names)) == 2
         if not image or image[0] in captions or not (captions or only_splits):
             return None
-        return Layout(image[0], tuple(captions), split)
+        return ColumnPositions(image[0], tuple(captions), split, len(header))
 
     def explain(self, path: Path, header: Iterable[str]) -> str:
+        """Say why `find` found nothing in a header, and which flags would help."""
         header = [name for name in header if name]
         listed = ", ".join(repr(name[:40]) for name in header[:20])
         for flag, name in (("--image-column", self.image), ("--caption-column", self.caption)):
@@ -59,7 +62,7 @@ class Columns:
         )
 
 
-def plain(name: str) -> str:
+def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold()
 
 
@@ -72,14 +75,14 @@ def parse_split(value: object, where: str) -> str | None:
     return SPLITS.get(text)
 
 
-def _chosen(header: list[str], wanted: str) -> list[int]:
+def _chosen(header: Sequence[str], wanted: str) -> list[int]:
     exact = [index for index, name in enumerate(header) if name == wanted]
-    alike = [index for index, name in enumerate(header) if plain(name) == plain(wanted) != ""]
+    alike = [index for index, name in enumerate(header) if _plain(name) == _plain(wanted) != ""]
     return exact or alike
 
 
 def _best(names: list[str], pattern: re.Pattern[str]) -> list[int]:
-    """The positions of the names that match the earliest group of `pattern`."""
+    """Return the positions of the names that match the earliest group of `pattern`."""
     ranks = [match.lastindex if (match := pattern.fullmatch(name)) else None for name in names]
     best = min(filter(None, ranks), default=0)
     return [index for index, rank in enumerate(ranks) if rank == best]

@@ -27,7 +27,7 @@ def split_named(name: str) -> str:
 
 
 def split_in_name(file_name: str) -> str | None:
-    """The one split among the words of `captions_val2014.json` or `Flickr_8k.devImages.txt`."""
+    """Find the one split in a name such as `captions_val2014` or `Flickr_8k.devImages`."""
     words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", file_name))
     splits = {SPLITS.get(word.removesuffix("images").removesuffix("set")) for word in words}
     splits.discard(None)
@@ -35,7 +35,7 @@ def split_in_name(file_name: str) -> str | None:
 
 
 class HashSplit:
-    """Images in the order of their names' hashes: val comes first and test, if wanted, last."""
+    """A split by the hashes of the names, in which val comes first and test, if wanted, last."""
 
     def __init__(self, names: Collection[str], *, with_test: bool) -> None:
         self._with_test = with_test
@@ -51,7 +51,7 @@ class HashSplit:
         self._train = range(val, len(hashes) - test)
 
     def select(self, names: Collection[str], split: str) -> set[str]:
-        """The part of `names` in `split`. A part that none falls in takes the nearest image."""
+        """Return the `names` in `split`. A part that none falls in takes the nearest image."""
         ranked = sorted((name for name in names if name in self._rank), key=self._rank.__getitem__)
         total = len(ranked)
         val = sum(self._rank[name] < self._train.start for name in ranked)
@@ -67,7 +67,7 @@ class HashSplit:
         return set(chosen)
 
     def _is_selection(self, total: int, val: int, test: int) -> bool:
-        """Whether the images were picked by split, as a results file's are, and not by chance."""
+        """Tell whether the images were picked by split, as a results file's are, or by chance."""
         if total in (val, test) or total >= _BEYOND_CHANCE:
             return True
         if val + test == total:
@@ -75,7 +75,7 @@ class HashSplit:
         return val + test == 0 and total == len(self._train) > 2 * _HANDFUL
 
     def _fill(self, total: int, val: int, test: int) -> tuple[int, int]:
-        """The sizes of val and test nearest to those given that leave no part empty."""
+        """Return the sizes of val and test nearest to those given that leave no part empty."""
         val, test = max(val, 1), max(test, int(self._with_test))
         while val + test >= total:
             val, test = (val - 1, test) if val > test else (val, test - 1)

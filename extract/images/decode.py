@@ -1,20 +1,22 @@
-"""From a file's bytes to the upright RGB image that a viewer would show."""
+"""From a file's bytes to the upright RGB image that a viewer would show.
+
+This also runs in other people's programs, so it changes none of Pillow's global settings.
+"""
 
 import io
 import os
 import stat
 import struct
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
+from pillow_heif import HeifImageFile, get_file_mimetype
 
-from extract.images.listing import RAW_SUFFIXES
+from extract.images.listing import RAW_SUFFIX
 from extract.images.location import parse_location
 from extract.resize import Resize
 from extract.store.record import SourceFile, content_hash
@@ -26,7 +28,7 @@ REDUCED_SHORT_SIDE = 720
 """A large JPEG is decoded at the smallest scale that keeps this. The scale depends on no view,
 so a view's features do not depend on which others run beside it."""
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF", "AVIF", "JPEG2000", "PPM", "PSD")
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "JPEG2000", "PPM", "PSD")
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -46,13 +48,13 @@ class UnreadableImage(Exception):
 class Decoded:
     source: SourceFile
     height: int
-    """Of the upright original, like `width`."""
+    """The height and width are those of the upright original."""
     width: int
     pixels: dict[Resize, np.ndarray]
 
 
 def open_upright(path: str | Path) -> Image.Image:
-    """The whole image, upright and in RGB. Raises `UnreadableImage`."""
+    """Return the whole image, upright and in RGB. Raises `UnreadableImage`."""
     return _decode(read_file(path)[0], reduced=False)[0]
 
 
@@ -74,7 +76,7 @@ def decode_file(path: str, resizes: Sequence[Resize]) -> Decoded:
 
 
 def decode_image(image: Image.Image, resizes: Sequence[Resize]) -> Decoded:
-    """As `decode_file`, for an image that is already in memory."""
+    """Do as `decode_file` does, for an image that is already in memory."""
     try:
         image.load()
     except (OSError, ValueError) as error:
@@ -87,21 +89,16 @@ def decode_image(image: Image.Image, resizes: Sequence[Resize]) -> Decoded:
 
 
 def read_file(location: str | Path) -> tuple[bytes, SourceFile]:
-    """The bytes of a file, or of a tar's member, whose time is that of the tar."""
+    """Read the bytes of a file, or of a tar's member, whose time is that of the tar."""
     path, suffix, member = parse_location(str(location))
     try:
-        # Without O_NONBLOCK, a named pipe called x.jpg would hang the job.
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            status = os.fstat(descriptor)
+        with open(path, "rb", opener=_open_without_waiting) as file:
+            status = os.fstat(file.fileno())
             if not stat.S_ISREG(status.st_mode):
                 raise UnreadableImage("it is not a regular file")
             if (status.st_size if member is None else member.size) > MAX_FILE_BYTES:
                 raise UnreadableImage(f"the file is above the limit of {MAX_FILE_BYTES >> 30} GiB")
-            with os.fdopen(descriptor, "rb", closefd=False) as file:
-                content = file.read() if member is None else member.read(descriptor)
-        finally:
-            os.close(descriptor)
+            content = file.read() if member is None else member.read(file)
     except OSError as error:
         raise UnreadableImage(f"it cannot be read: {error.strerror}") from error
     except UnreadableMember as error:
@@ -109,37 +106,29 @@ def read_file(location: str | Path) -> tuple[bytes, SourceFile]:
     if not content:
         raise UnreadableImage("the file is empty")
     # Pillow would take many of these for TIFFs, and decode only their thumbnails.
-    if suffix.lower() in RAW_SUFFIXES:
+    if RAW_SUFFIX.fullmatch(suffix):
         raise UnreadableImage("camera raw files are not supported; export it as JPEG or TIFF")
     return content, SourceFile(len(content), status.st_mtime_ns, content_hash(content))
 
 
-@cache
-def _formats() -> list[str]:
-    import pillow_heif
-
-    pillow_heif.register_heif_opener(thumbnails=False)
-    Image.init()
-    # Pillow warns above its limit and refuses above twice that; ours is checked in `_load`.
-    if Image.MAX_IMAGE_PIXELS is not None:
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-    return [name for name in _FORMATS if name in Image.OPEN]
+def _open_without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)  # a named pipe called x.jpg would hang the job
 
 
 def _decode(content: bytes, *, reduced: bool) -> tuple[Image.Image, tuple[int, int]]:
-    """The image, perhaps at a reduced scale, and the width and height of the upright original."""
+    """Return the image, perhaps at a reduced scale, and the size of the upright original."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            try:
-                return _load(content, reduced)
-            except (OSError, SyntaxError, ValueError):
-                if (bare := _without_metadata(content)) == content:
-                    raise
-                return _load(bare, reduced)
+        try:
+            return _load(content, reduced)
+        except (OSError, SyntaxError, ValueError):
+            if (bare := _without_metadata(content)) == content:
+                raise
+            return _load(bare, reduced)
     except UnreadableImage:
         raise
     except Image.DecompressionBombError as error:
-        raise UnreadableImage(f"it has more pixels than the limit of {MAX_PIXELS:,}") from error
+        reason = f"it is above this program's limit, PIL.Image.MAX_IMAGE_PIXELS: {error}"
+        raise UnreadableImage(reason) from error
     except UnidentifiedImageError as error:
         raise UnreadableImage("it is not an image in a supported format, or is damaged") from error
     except MemoryError as error:
@@ -148,8 +137,19 @@ def _decode(content: bytes, *, reduced: bool) -> tuple[Image.Image, tuple[int, i
         raise UnreadableImage(f"it is truncated or damaged: {error}") from error
 
 
+def _open(content: bytes) -> Image.Image:
+    """Read the header as `Image.open` does, but without its global limit or a registered HEIF."""
+    Image.init()
+    heif = (HeifImageFile, lambda start: get_file_mimetype(start).startswith("image/hei"))
+    for plugin, accepts in [heif, *(Image.OPEN[name] for name in _FORMATS if name in Image.OPEN)]:
+        if accepts and accepts(content[:16]) is True:
+            with suppress(SyntaxError):
+                return plugin(io.BytesIO(content), "")
+    raise UnidentifiedImageError
+
+
 def _load(content: bytes, reduced: bool) -> tuple[Image.Image, tuple[int, int]]:
-    image = Image.open(io.BytesIO(content), formats=_formats())
+    image = _open(content)
     width, height = image.size
     if width * height > MAX_PIXELS:
         raise UnreadableImage(f"its {width}×{height} pixels are above the limit of {MAX_PIXELS:,}")
@@ -202,7 +202,7 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
 
 
 def _without_metadata(content: bytes) -> bytes:
-    """A PNG or a JPEG less its profile and notes, damage in which makes Pillow refuse it."""
+    """Strip a PNG or a JPEG of its profile and notes, since Pillow refuses damage in those."""
     kept, position = [], 0
     if content.startswith(b"\x89PNG"):
         kept, position = [content[:8]], 8

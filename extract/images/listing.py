@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from extract.images.location import member_location, parse_location, size_and_time
 from multiview_core.errors import InputError
-from multiview_core.files.keys import show_keys
+from multiview_core.files.keys import is_image_name, show_keys
 from multiview_core.files.lists import listed_paths
 from multiview_core.files.tars import (
     COMPRESSED,
@@ -24,17 +24,8 @@ from multiview_core.files.text import read_text
 
 log = logging.getLogger(__name__)
 
-
-def _suffixes(names: str) -> frozenset[str]:
-    return frozenset(f".{name}" for name in names.split())
-
-
-RAW_SUFFIXES = _suffixes("arw cr2 cr3 dng nef nrw orf pef raf rw2 srw")
-IMAGE_SUFFIXES = RAW_SUFFIXES | _suffixes(
-    "apng avif bmp gif heic heif hif j2k jfif jp2 jpe jpeg jpg jxl mpo pbm pgm png pnm ppm psd "
-    "tif tiff webp"
-)
-_NEVER_IMAGES = _suffixes("csv db json jsonl md tsv txt xml xmp")
+RAW_SUFFIX = re.compile(r"\.(arw|cr[23]|dng|nef|nrw|orf|pef|raf|rw2|srw)", re.IGNORECASE)
+_NEVER_IMAGES = (".csv", ".db", ".json", ".jsonl", ".md", ".tsv", ".txt", ".xml", ".xmp")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
 _SIGNATURE = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM....\0\0\0\0|II[*+]\0|MM\0[*+]|RIFF....WEBP"
@@ -46,25 +37,25 @@ _SIGNATURE = re.compile(
 class ImageFile(NamedTuple):
     key: str
     path: str
-    """What `decode_file` takes: a file's path, or the location of a tar's member. A string, since
-    a million `Path` objects are slow and large."""
+    """This is what `decode_file` takes: a file's path, or the location of a tar's member. It is a
+    string because a million `Path` objects are slow and large."""
 
     @property
     def in_archive(self) -> bool:
         return "\0" in self.path
 
     def size(self) -> int | None:
-        """Its bytes now, or None if it is not there."""
+        """Return the image's present size in bytes, or None if it is not there."""
         return found[0] if (found := size_and_time(self.path)) else None
 
     def absolute(self) -> "ImageFile":
-        """The same image, for a process with another working folder."""
+        """Return the same image, for a process with another working folder."""
         file, mark, member = self.path.partition("\0")
         return ImageFile(self.key, f"{Path(file).absolute()}{mark}{member}")
 
 
 def list_images(sources: Sequence[Path]) -> list[ImageFile]:
-    """Every image, in a stable order. Unreadable ones are listed too, to be reported later."""
+    """List every image in a stable order, and unreadable ones too, to be reported later."""
     if not sources:
         raise InputError("No images were given.")
     found: dict[str, ImageFile] = {}
@@ -96,7 +87,8 @@ def _images_in(source: Path) -> Iterator[ImageFile]:
     elif source.is_file() and _is_image(source.name, str(source)):
         yield ImageFile(source.name, str(source))
     else:
-        yield from _listed(source)
+        for key, path in listed_paths(source, read_text(source, file_names=True)):
+            yield from _members(path, key) if is_tar_name(key) else [ImageFile(key, path)]
 
 
 def _walk(folder: str, prefix: str, parents: frozenset[Path]) -> Iterator[ImageFile]:
@@ -144,22 +136,15 @@ def _members(tar: str, key: str, *, named: bool = False) -> Iterator[ImageFile]:
 
 
 def _is_image(name: str, path: str, member: Member | None = None) -> bool:
+    """Tell an image by its suffix or its first bytes. Unsupported ones count, to be reported."""
     suffix = name[name.rfind(".") :].lower()
-    if suffix in IMAGE_SUFFIXES:
+    if is_image_name(name) or RAW_SUFFIX.fullmatch(suffix) or suffix == ".jxl":
         return True
     try:
         if suffix in _NEVER_IMAGES or not Path(path).is_file():
             return False
         with Path(path).open("rb") as file:
-            head = file.read(16) if member is None else member.read(file.fileno(), 16)
+            head = file.read(16) if member is None else member.read(file, 16)
     except (OSError, UnreadableMember):
         return False
     return _SIGNATURE.match(head) is not None
-
-
-def _listed(listing: Path) -> Iterator[ImageFile]:
-    for key, path in listed_paths(listing, read_text(listing, file_names=True)):
-        if is_tar_name(key):
-            yield from _members(path, key)
-        else:
-            yield ImageFile(key, path)

@@ -14,7 +14,7 @@ def member_location(tar: str, name: str, member: Member) -> str:
 
 
 def parse_location(location: str) -> tuple[str, str, Member | None]:
-    """The file to open, the image's suffix, and the member if that file is a tar."""
+    """Return the file to open, the image's suffix, and the member if that file is a tar."""
     if "\0" not in location:
         return location, Path(location).suffix, None
     tar, suffix, offset, size, header_crc, problem = location.split("\0", 5)
@@ -22,7 +22,7 @@ def parse_location(location: str) -> tuple[str, str, Member | None]:
 
 
 def size_and_time(location: str) -> tuple[int, int] | None:
-    """The image's bytes and its file's time in nanoseconds, or None if it is not there."""
+    """Return the image's size and its file's time in nanoseconds, or None if it is not there."""
     path, _, member = parse_location(location)
     try:
         status = Path(path).stat()

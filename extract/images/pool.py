@@ -24,7 +24,7 @@ from multiview_core.errors import JobError
 PREFETCH_BYTES = 256 << 20
 PREFETCH_IMAGES = 256
 TURN_IMAGES = 32
-"""The most in one turn, for each worker."""
+"""Each worker decodes at most this many images in one turn."""
 WORKER_COMMAND = (sys.executable, "-P", "-m", "extract.images.worker")
 
 Item = TypeVar("Item")
@@ -52,7 +52,7 @@ class _Worker:
                 raise JobError(f"A decoding process failed to start. {said}") from None
 
     def decode(self, path: str, resizes: Sequence[Resize]) -> Outcome | None:
-        """None if the process died."""
+        """Return the image or the reason that it is unreadable, or None if the process died."""
         assert self.process.stdin is not None
         try:
             pickle.dump((path, resizes), self.process.stdin)
@@ -74,7 +74,7 @@ class _Worker:
 
 
 class _Pool:
-    """One worker for each thread that calls `decode`."""
+    """The pool starts one worker for each thread that calls `decode`."""
 
     def __init__(self) -> None:
         self.workers: dict[int, _Worker] = {}
@@ -104,7 +104,7 @@ def decode_ahead(
     workers: int,
     first_turn: int | None = None,
 ) -> Generator[tuple[Item, Outcome], None, None]:
-    """Each item with its image, in order. `request` gives an item's path and resizes.
+    """Yield each item with its image, in order. `request` gives an item's path and resizes.
 
     With `first_turn`, the workers and the caller take turns: nothing is decoded while the caller
     has images. The first turn has that many, and later ones more.

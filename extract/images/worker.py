@@ -4,16 +4,26 @@ import os
 import pickle
 import signal
 import sys
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from extract.images.decode import Decoded, UnreadableImage, decode_file
+from PIL import Image
+
+from extract.images.decode import MAX_PIXELS, Decoded, UnreadableImage, decode_file
 
 SECONDS_PER_IMAGE = 300
 READY = "ready"
 
 
+def configure_pillow() -> None:
+    """Lift Pillow's limit to ours and silence its warnings, in a process that is our own."""
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
 def serve() -> None:
+    configure_pillow()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C ends
     with suppress(OSError):  # when memory runs out, the kernel should end us and not the job
         Path("/proc/self/oom_score_adj").write_text("1000")

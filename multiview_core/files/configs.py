@@ -1,15 +1,17 @@
 """YAML and TOML configs, parsed within the limits on nesting and size."""
 
 import tomllib
+from itertools import chain
 from typing import Any
 
 import yaml
+from yaml import MappingNode, SequenceNode
 
 from multiview_core.errors import InputError
 from multiview_core.files.text import MAX_NESTING, check_nesting, too_deep
 
 MAX_CONFIG_CHARACTERS = 1_000_000
-"""With every YAML alias written out, since a few nested aliases can stand for gigabytes."""
+"""This counts every YAML alias written out, since a few nested ones can stand for gigabytes."""
 
 
 def parse_toml(text: str, origin: str) -> Any:
@@ -25,8 +27,8 @@ def parse_toml(text: str, origin: str) -> Any:
 def parse_yaml(text: str, origin: str, loader: type[yaml.SafeLoader] = yaml.SafeLoader) -> Any:
     _check_size(len(text), origin)
     try:
-        _measure(text, origin)
-        return check_nesting(yaml.load(text, loader), origin)
+        _check_expansion(yaml.compose(text, yaml.SafeLoader), origin)
+        return yaml.load(text, loader)
     except RecursionError as error:
         raise too_deep(origin) from error
     except yaml.constructor.ConstructorError as error:
@@ -39,28 +41,17 @@ def parse_yaml(text: str, origin: str, loader: type[yaml.SafeLoader] = yaml.Safe
         raise InputError(f"{origin} is not valid YAML: {_one_line(error)}") from error
 
 
-def _measure(text: str, origin: str) -> None:
-    """Add up the document's size from its events, which builds nothing and follows no alias."""
-    size = 0
-    opened: list[tuple[str | None, int]] = []
-    anchored: dict[str | None, int] = {}
-    for event in yaml.parse(text, yaml.SafeLoader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, size))
-            size += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            anchored[anchor] = size - before
-        elif isinstance(event, yaml.ScalarEvent):
-            anchored[event.anchor] = len(event.value) + 1
-            size += anchored[event.anchor]
-        elif isinstance(event, yaml.AliasEvent):
-            if any(event.anchor == anchor for anchor, _ in opened):
-                raise InputError(f"{origin} has the alias *{event.anchor} inside its own anchor.")
-            size += anchored.get(event.anchor, 0)
-        if len(opened) > MAX_NESTING:
-            raise too_deep(origin)
+def _check_expansion(root: yaml.Node | None, origin: str) -> None:
+    """Check the size and depth that a document would have with its aliases written out."""
+    level, size = [root] if root else [], 0
+    for _ in range(MAX_NESTING + 1):
+        size += sum(len(node.value) + 1 for node in level)
         _check_size(size, origin)
+        pairs = [pair for node in level if type(node) is MappingNode for pair in node.value]
+        items = [item for node in level if type(node) is SequenceNode for item in node.value]
+        level = [*chain.from_iterable(pairs), *items]
+    if level:
+        raise too_deep(origin)
 
 
 def _check_size(characters: int, origin: str) -> None:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -36,7 +37,7 @@ def match_keys(names: Iterable[str | int], keys: Iterable[str]) -> dict[str | in
     most = min(len(all_names), len(all_keys))
     if len(found) < most:
         taken = set(found.values())
-        for name, key in _loose_pairs(_parse_all(all_names), _parse_all(all_keys)):
+        for name, key in _loose_pairs([*map(_parse, all_names)], [*map(_parse, all_keys)]):
             if name not in found and key not in taken:
                 found[name] = key
                 taken.add(key)
@@ -46,7 +47,7 @@ def match_keys(names: Iterable[str | int], keys: Iterable[str]) -> dict[str | in
 
 
 def coco_id(key: str) -> int | None:
-    """The id in `42`, `000000000042.jpg` or `COCO_val2014_000000000042.jpg.npz`, else None."""
+    """Find the id in `42`, `000000000042.jpg` or `COCO_val2014_000000000042.jpg.npz`."""
     return _coco_id(_parse(key).file)
 
 
@@ -55,13 +56,13 @@ def is_image_name(name: str) -> bool:
 
 
 def show_keys(keys: Iterable[object]) -> str:
-    """The first few keys, quoted so that stray spaces and `1` against `'1'` can be seen."""
+    """Quote the first few keys, so that stray spaces and `1` against `'1'` can be seen."""
     first = [repr(key) for key in islice(keys, 4)]
     return ", ".join(first[:3] + ["..."] * (len(first) > 3)) or "none"
 
 
 def _loose_pairs(names: list[_Path], keys: list[_Path]) -> Iterable[tuple[str | int, str]]:
-    """Plausible pairs, the surest first."""
+    """Yield plausible pairs of a name and a key, the surest first."""
     whole_keys = _unique(keys, lambda path: path[1:])
     for whole, name in _unique(names, lambda path: path[1:]).items():
         if name and (key := whole_keys.get(whole)):
@@ -74,7 +75,7 @@ def _loose_pairs(names: list[_Path], keys: list[_Path]) -> Iterable[tuple[str | 
     depths = {0} | {len(folders) for folders in name_folders | key_folders}
     for label in (str, _stem, _coco_id):
         for depth in sorted((depth for depth in depths if depth <= deepest), reverse=True):
-            tail = _tail(depth, label)
+            tail = partial(_tail, depth, label)
             by_tail = _unique(keys, tail)
             for shared, name in _unique(names, tail).items():
                 if not (name and (key := by_tail.get(shared))):
@@ -85,7 +86,7 @@ def _loose_pairs(names: list[_Path], keys: list[_Path]) -> Iterable[tuple[str | 
 
 
 def _moved(name: _Path, key: _Path, on_both_sides: set[tuple[str, ...]]) -> bool:
-    """Whether paths in different folders are one file whose folder was renamed."""
+    """Tell whether paths in different folders are one file whose folder was renamed."""
     if name.folders in on_both_sides or key.folders in on_both_sides:
         return False
     if all(any(part.lower().endswith(".tar") for part in path.folders) for path in (name, key)):
@@ -93,28 +94,20 @@ def _moved(name: _Path, key: _Path, on_both_sides: set[tuple[str, ...]]) -> bool
     return not (_COUNTER.fullmatch(_stem(name.file)) and _COUNTER.fullmatch(_stem(key.file)))
 
 
-def _tail(depth: int, label: Callable[[str], Hashable]) -> Callable[[_Path], Hashable]:
-    """A path's last `depth` folders with its file's label; None if it lacks either."""
-
-    def tail(path: _Path) -> Hashable:
-        if len(path.folders) < depth or (value := label(path.file)) is None:
-            return None
-        return (path.folders[-depth:], value) if depth else value
-
-    return tail
+def _tail(depth: int, label: Callable[[str], Hashable], path: _Path) -> Hashable:
+    """Return a path's last `depth` folders with its file's label, or None if it lacks either."""
+    if len(path.folders) < depth or (value := label(path.file)) is None:
+        return None
+    return (path.folders[-depth:], value) if depth else value
 
 
 def _unique(paths: list[_Path], label: Callable[[_Path], Hashable]) -> dict[Hashable, _Path | None]:
-    """Each label's path, or None where several paths share the label."""
+    """Map each label to its path, or to None where several paths share the label."""
     index: dict[Hashable, _Path | None] = {}
     for path in paths:
         if (value := label(path)) is not None:
             index[value] = None if value in index else path
     return index
-
-
-def _parse_all(given: Iterable[str | int]) -> list[_Path]:
-    return [_parse(item) for item in given]
 
 
 def _parse(given: str | int) -> _Path:

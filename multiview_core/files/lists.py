@@ -1,6 +1,7 @@
 """List files: one path a line, relative to the list's folder or else to the working folder."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,13 +10,13 @@ from multiview_core.files.keys import show_keys
 
 
 def listed_paths(listing: Path, text: str) -> Iterator[tuple[str, str]]:
-    """Each line, which is a key, and its path. A missing file is listed too, unless all are."""
+    """Yield each line, which is a key, with its path. Missing files come too, unless all are."""
     any_exists, missing = False, []
     for line in text.split("\n"):
         if not (line := line.strip().strip('"')):
             continue
         if "\0" in line:
-            raise InputError(f"{listing} is not a text file: the line {line[:60]!r} holds NUL.")
+            raise InputError(f"{listing} is not an image, a tar or a list of paths: it holds NUL.")
         places = [
             (key, str(base / name))
             for key in _readings(line)
@@ -37,8 +38,6 @@ def listed_paths(listing: Path, text: str) -> Iterator[tuple[str, str]]:
 
 def _readings(line: str) -> list[str]:
     """Bytes that are not UTF-8 are Windows-1252, or else the very bytes of a file's name."""
-    try:
-        line.encode()
-    except UnicodeEncodeError:
-        return [line.encode(errors="surrogateescape").decode("cp1252", "surrogateescape"), line]
-    return [line]
+    if not re.search("[\udc80-\udcff]", line):
+        return [line]
+    return [line.encode(errors="surrogateescape").decode("cp1252", "surrogateescape"), line]

@@ -1,11 +1,12 @@
 """Text and JSON files as people save them: with a BOM, in UTF-16 or in Windows-1252."""
 
-import codecs
 import json
 import logging
-import os
+import math
 from pathlib import Path
 from typing import Any
+
+from charset_normalizer import CharsetMatch, from_bytes
 
 from multiview_core.errors import InputError
 
@@ -14,41 +15,57 @@ log = logging.getLogger(__name__)
 MAX_TEXT_BYTES = 4 << 30
 MAX_NESTING = 100
 
-_HEAD_BYTES = 4096
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_CONTAINERS = (b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"PAR1\x15")
+# In order of preference, since the library's own ranking takes "№5" in UTF-8 for Windows-1252.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
+# Read as Windows-1252, French and Finnish measure up to 0.6, and Cyrillic and Chinese about 1.5.
+_MAX_CHAOS = 0.7
 
 
 def read_text(path: Path, *, file_names: bool = False) -> str:
-    """The file's text, with every line ending turned into `\\n`.
-
-    With `file_names`, bytes that are not UTF-8 are kept, as Python keeps them in a path.
-    """
+    """Read a file as `decode_text` does, unless it is above the limit on size."""
     try:
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
-            _encoding(head, str(path))  # a film is refused before it is read
-            if os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES:
-                raise InputError(
-                    f"{path} is above the limit of {MAX_TEXT_BYTES >> 30} GiB for a text file. "
-                    "Split it, and give each part."
-                )
-            content = head + file.read()
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise InputError(
+                f"{path} is above the limit of {MAX_TEXT_BYTES >> 30} GiB for a text file. "
+                "Split it, and give each part."
+            )
+        return decode_text(path.read_bytes(), str(path), file_names=file_names)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    return decode_text(content, str(path), file_names=file_names)
 
 
 def decode_text(content: bytes, origin: str, *, file_names: bool = False) -> str:
-    text = _decode(content, origin, file_names).replace("\r\n", "\n").replace("\r", "\n")
+    """Turn bytes into text in which every line ending is `\\n`.
+
+    With `file_names`, bytes that are not Unicode are kept, as Python keeps them in a path.
+    """
+    matches = from_bytes(
+        content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    readings = {match.encoding: str(match) for match in matches if _is_text(match)}
+    encoding = min(readings, key=_ENCODINGS.index, default=None)
+    if file_names and encoding in (None, "cp1252"):
+        text = content.decode(errors="surrogateescape")
+    elif encoding is None:
+        raise InputError(
+            f"{origin} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8. If it is "
+            "an archive, a spreadsheet or a Parquet file, unpack it or save it as CSV or JSON."
+        )
+    else:
+        text = readings[encoding]
+        if encoding == "cp1252":
+            log.warning("%s is not UTF-8; reading it as Windows-1252, which may be wrong.", origin)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     # Joining files leaves their marks inside (`cat`) or a Ctrl-Z at the end (`copy`).
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
+
+
+def _is_text(match: CharsetMatch) -> bool:
+    """Tell a true reading from the nonsense that another encoding makes of the same bytes."""
+    start = str(match)[:4096]
+    if match.encoding in ("utf_16_le", "utf_16_be") and set(start).isdisjoint(" .\n"):
+        return False
+    return "\0" not in start and (match.encoding != "cp1252" or match.chaos < _MAX_CHAOS)
 
 
 def read_json(path: Path) -> Any:
@@ -70,6 +87,7 @@ def read_versioned(path: Path, newest: int, key: str = "format_version") -> dict
 
 
 def parse_json(text: str, origin: str) -> Any:
+    """Parse JSON, or raise an `InputError` that names the faulty place in `origin`."""
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
@@ -98,6 +116,7 @@ def _json_hint(text: str, position: int) -> str:
 
 
 def check_nesting(value: Any, origin: str) -> Any:
+    """Return `value`, unless its lists and dicts are nested beyond the limit."""
     level = [[value]]
     for _ in range(MAX_NESTING + 1):
         groups = (group.values() if isinstance(group, dict) else group for group in level)
@@ -109,38 +128,3 @@ def check_nesting(value: Any, origin: str) -> Any:
 
 def too_deep(origin: str) -> InputError:
     return InputError(f"{origin} is nested too deeply: the limit is {MAX_NESTING} levels.")
-
-
-def _encoding(head: bytes, origin: str) -> str | None:
-    """What a file's first bytes show, if anything. Raises `InputError` unless they are text."""
-    encoding = next((name for mark, name in _MARKS if head.startswith(mark)), None)
-    if head.startswith(_CONTAINERS):
-        raise InputError(
-            f"{origin} is not a text file but an archive, a spreadsheet or a Parquet file. "
-            "Unpack it, or save it as CSV or JSON."
-        )
-    if encoding is None and b"\0" in head:
-        even, odd = head[0::2].count(0), head[1::2].count(0)
-        if min(even, odd) * 8 > max(even, odd) or max(even, odd) * 4 < len(head):
-            raise InputError(f"{origin} is not a text file: byte {head.index(0)} is NUL.")
-        encoding = "utf-16-le" if odd > even else "utf-16-be"
-    return encoding
-
-
-def _decode(content: bytes, origin: str, file_names: bool) -> str:
-    encoding = _encoding(content[:_HEAD_BYTES], origin)
-    try:
-        return content.decode(encoding or "utf-8", "surrogateescape" if file_names else "strict")
-    except UnicodeDecodeError as error:
-        # Valid multi-byte UTF-8 elsewhere means a damaged UTF-8 file, not Windows-1252.
-        if encoding is None and content.decode("utf-8", "ignore").isascii():
-            try:
-                text = content.decode("cp1252")
-            except UnicodeDecodeError:
-                pass
-            else:
-                log.warning("%s is not UTF-8; reading it as Windows-1252.", origin)
-                return text
-        raise InputError(
-            f"{origin} has bytes that are not text near byte {error.start}. Save it as UTF-8."
-        ) from error

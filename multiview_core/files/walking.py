@@ -8,8 +8,10 @@ from multiview_core.errors import InputError
 
 
 def walk_files(folder: Path) -> Iterator[str]:
-    """Relative paths, outside hidden folders. A linked folder is entered once, and a link to a
-    folder above this one not at all."""
+    """Yield the relative paths of the files outside hidden folders.
+
+    A linked folder is entered once, and a link to a folder above this one not at all.
+    """
 
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error

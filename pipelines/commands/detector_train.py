@@ -83,7 +83,9 @@ def main(leave_out: tuple[Path, ...], assignments: dict[str, str], **flags: Any)
     options = TrainingOptions(leave_out=_evaluation_images(leave_out), overrides=overrides, **flags)
 
     from extract.detectors.training.job import train_detector
+    from extract.images.worker import configure_pillow
 
+    configure_pillow()
     choose_device("cpu")  # fits torch's threads to the cores; the job picks its own device
     scores, skipped = train_detector(options, _set_up_process)
     click.echo(json.dumps(scores))

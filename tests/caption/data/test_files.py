@@ -74,6 +74,11 @@ def test_file_names_give_the_split_and_repeats_count_once(write):
     assert [(image.split, len(image.captions)) for image in images] == [("train", 1), ("val", 1)]
 
 
+def test_a_document_whose_first_line_ends_in_a_brace_is_not_json_lines(write):
+    path = write("c.json", '{"a.jpg": {"caption": "A dog"}\n,"b.jpg": "A cat"}')
+    assert captions(path) == {"a.jpg": ("A dog",), "b.jpg": ("A cat",)}
+
+
 def test_karpathy(write):
     images = [
         {"filename": "a.jpg", "cocoid": 7, "split": "restval", "sentences": [{"raw": "A b."}]},
@@ -115,13 +120,13 @@ def test_unusable_captions_are_counted(write, caplog):
     assert captions(path) == {"a.jpg": ("犬", "犬")}
     assert "only punctuation, left out: 2" in caplog.text
     assert "usable caption, left out: 1 ('b.jpg')" in caplog.text
-    assert "image's name, left out: 1 (line 6)" in caplog.text
+    assert "image's name, left out: 1 ('line 6')" in caplog.text
 
 
 def test_token_files_with_quoted_breaks_and_extra_cells(write, caplog):
     path = write("tokens", 'a.jpg#0\t"Two\nlines"\na.jpg#1\t"Stop" sign\tred\n')
     assert captions(path) == {"a.jpg": ("Two\nlines", '"Stop" sign\tred')}
-    assert "rest of the caption: 1 (line 3)" in caplog.text
+    assert "rest of the caption: 1 ('line 3')" in caplog.text
 
 
 def test_a_stray_quote_swallows_no_rows(write):

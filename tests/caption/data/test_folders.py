@@ -25,7 +25,7 @@ def test_sidecars(write, tmp_path, caplog):
         "train/x.jpg": (("Shared",), None),
         "train/x.png": (("Shared",), None),
     }
-    assert "train/x.jpg and train/x.png" in caplog.text
+    assert "share a sidecar" in caplog.text and "('train/x.jpg', 'train/x.png')" in caplog.text
 
 
 def test_sidecars_apart_from_their_images(write, tmp_path):

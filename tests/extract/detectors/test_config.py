@@ -51,7 +51,7 @@ def test_code_in_a_config_is_not_run(tmp_path, value):
         ("name: yolo", "no MODEL"),
         ("MODEL: [", "not valid YAML"),
         ("MODEL:\n  RESNETS:\n    DEPTH:", "DEPTH is empty"),
-        ("MODEL: &a {A: *a}", "inside its own anchor"),
+        ("MODEL: &a {A: *a}", "100 levels"),
         ("_BASE_: c.yaml", "its own _BASE_"),
         ("_BASE_: gone.yaml", "Cannot read .*gone.yaml"),
         ("VERSION: 1", "version 1"),

@@ -1,8 +1,12 @@
 import io
 import os
 import struct
+import subprocess
+import sys
+import warnings
 import zipfile
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pillow_heif
@@ -119,6 +123,48 @@ def test_bad_files_give_their_reason(tmp_path, content, reason):
     (tmp_path / "x.jpg").write_bytes(content)
     with pytest.raises(UnreadableImage, match=reason):
         open_upright(tmp_path / "x.jpg")
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "HEIF"])
+def test_a_photo_above_the_programs_own_limit_is_read(tmp_path, monkeypatch, format):
+    pillow_heif.register_heif_opener()
+    photo().save(tmp_path / "x", format)
+    expected = photo()
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert_looks_like(open_upright(tmp_path / "x"), expected)
+    assert Image.MAX_IMAGE_PIXELS == 100
+
+
+def test_a_tiff_above_the_programs_own_limit_names_that_limit(tmp_path, monkeypatch):
+    photo().save(tmp_path / "x.tif")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pytest.raises(UnreadableImage, match="MAX_IMAGE_PIXELS"):
+        open_upright(tmp_path / "x.tif")
+
+
+def test_decoding_in_threads_silences_no_warning(tmp_path):
+    photo(800, 800).save(tmp_path / "x.png")
+    recording = warnings.catch_warnings(record=True, action="always")
+    with recording as caught, ThreadPoolExecutor(4) as threads:
+        for _ in threads.map(open_upright, [tmp_path / "x.png"] * 16):
+            warnings.warn("of the host", stacklevel=1)
+    assert len(caught) == 16
+
+
+HOST = """
+import sys, pillow_heif
+from PIL import Image
+def settings():
+    return Image.MAX_IMAGE_PIXELS, "HEIF" in Image.OPEN, pillow_heif.options.THUMBNAILS
+before = settings()
+from extract.images.decode import open_upright
+assert open_upright(sys.argv[1]).size == (48, 32) and settings() == before
+"""
+
+
+def test_decoding_a_heic_changes_no_setting_of_pillow(tmp_path):
+    pillow_heif.from_pillow(photo()).save(tmp_path / "x.heic")
+    subprocess.run([sys.executable, "-c", HOST, tmp_path / "x.heic"], check=True)
 
 
 def test_a_file_above_the_limit_is_not_read(tmp_path):

@@ -45,6 +45,14 @@ def test_an_image_that_kills_its_decoder_costs_only_itself(tmp_path_factory, mon
         assert reason in str(results[number])
 
 
+def test_a_worker_reads_a_tiff_above_pillows_own_limit(tmp_path, monkeypatch):
+    lowered = "import PIL.Image; PIL.Image.MAX_IMAGE_PIXELS = 10\n" + FRAGILE_WORKER
+    monkeypatch.setattr(pool, "WORKER_COMMAND", (sys.executable, "-c", lowered))
+    Image.new("RGB", (9, 9)).save(tmp_path / "a.tif")
+    [(_, decoded)] = decode_all([tmp_path / "a.tif"], Resize((32, 32)))
+    assert decoded.width == 9
+
+
 def test_prefetching_is_bounded_in_bytes(tmp_path):
     Image.new("RGB", (4, 4)).save(tmp_path / "a.png")
     paths = iter([tmp_path / "a.png"] * 100)

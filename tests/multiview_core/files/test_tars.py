@@ -14,7 +14,7 @@ def read(path):
     contents = read_contents(path)
     with path.open("rb") as file:
         sound = {name: it for name, it in contents.members.items() if not it.problem}
-        return {name: it.read(file.fileno()) for name, it in sound.items()}, contents.problem
+        return {name: it.read(file) for name, it in sound.items()}, contents.problem
 
 
 @pytest.fixture
@@ -82,6 +82,12 @@ def test_joined_tars_are_read_whole_and_a_repeated_name_is_reported(tar, tmp_pat
     assert read(tar) == (MEMBERS | {"new.jpg": b"new"}, "")
     found, problem = read(write_tar(more, [("new.jpg", b"newer")], "a"))
     assert found == {"new.jpg": b"newer"} and "repeats 'new.jpg'" in problem
+
+
+def test_the_global_header_of_git_archive_is_no_damage(tmp_path):
+    with tarfile.open(tmp_path / "a.tar", "w", pax_headers={"comment": "a commit"}) as tar:
+        tar.addfile(tarfile.TarInfo("a.jpg"))
+    assert read(tmp_path / "a.tar") == ({"a.jpg": b""}, "")
 
 
 def test_links_are_followed_only_inside_the_tar(tmp_path):

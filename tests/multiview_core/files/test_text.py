@@ -1,7 +1,11 @@
+import gzip
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from multiview_core.errors import InputError
-from multiview_core.files.text import parse_json, read_text
+from multiview_core.files.text import decode_text, parse_json, read_text
 
 
 @pytest.fixture
@@ -27,16 +31,49 @@ def test_joined_files_lose_their_marks(read):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"PK\x03\x04sheet", "save it as CSV"),
-        (b"some text\0 and more of it", "byte 9 is NUL"),
-        ("café ".encode() + b"\xff", "near byte 6"),
-    ],
+    "text", ["", "é", "№5", "🐶", "犬", "कुत्ता", "\u200fכלב", "(╯°□°)╯", "# coding: cp1252 é"]
 )
-def test_what_is_not_text_is_refused(read, content, message):
-    with pytest.raises(InputError, match=message):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_short_unicode_is_never_taken_for_windows_1252(read, text, encoding, caplog):
+    for whole in (text, f"image,caption\na.jpg,{text}\n"):
+        assert read(whole.encode(encoding)) == whole
+    assert not caplog.text
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\x1a\ufeff")))
+def test_any_utf8_comes_back(text):
+    assert decode_text(text.encode(), "file") == text
+
+
+@pytest.mark.parametrize("text", ["Un bébé âgé d’un été", "Pääsiäisen jäätelö", "« un café\xa0»"])
+def test_windows_1252_is_read_with_a_warning(read, text, caplog):
+    assert read(text.encode("cp1252")) == text
+    assert "Windows-1252" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"PK\x03\x04\x14\0\0\0\x08\0sheet",
+        gzip.compress(b"image,caption", mtime=0),
+        b"some text\0 and more of it",
+        "a.jpg,собака бежит по траве".encode("cp1251"),
+        "a.jpg,一只狗在草地上跑".encode("gbk"),
+    ],
+    ids=["zip", "gzip", "nul", "russian", "chinese"],
+)
+def test_what_is_not_text_is_refused(read, content):
+    with pytest.raises(InputError, match=r"Save it as UTF-8.*save it as CSV"):
         read(content)
+
+
+def test_real_files_in_legacy_encodings(shared):
+    folder = shared / "cases/legacy-encodings"
+    assert "un café" in read_text(folder / "cp1252_fr.csv")
+    assert "„Spaß“" in read_text(folder / "cp1252_valid.csv")
+    for name in ("russian_cp1251.csv", "chinese_gbk.csv"):
+        with pytest.raises(InputError, match="Save it as UTF-8"):
+            read_text(folder / name)
 
 
 @pytest.mark.parametrize(
@@ -57,12 +94,10 @@ def test_the_limit_on_nesting(opening, closing):
             parse_json(opening * depth + "1" + closing * depth, "file")
 
 
-@pytest.mark.parametrize(("head", "message"), [(b"a" * 4096, "limit of 4 GiB"), (b"", "NUL")])
-def test_a_huge_file_is_refused_unread(tmp_path, head, message):
+def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "file").open("wb") as file:
-        file.write(head)
         file.truncate((4 << 30) + 1)
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match="limit of 4 GiB"):
         read_text(tmp_path / "file")
 
 

@@ -1,0 +1,43 @@
+"""One reader for each format of captions. To add a format, write a reader and list it below.
+
+A reader takes a `TextFile` and returns its records, or None if the file is in another format.
+Sidecars and tars are not single text files, so `caption.data.folders` calls their readers.
+"""
+
+from pathlib import Path
+
+from caption.data.columns import Columns
+from caption.data.formats import coco, flickr, json_records, tables, webdataset
+from caption.data.records import NotCaptionsError, ParsedFile, TextFile
+from caption.data.splits import split_in_name
+from multiview_core.files.text import read_text
+
+READERS = (
+    json_records.read_json_lines,
+    coco.read_coco,
+    json_records.read_image_map,
+    json_records.read_record_list,  # refuses all other JSON, so JSON formats go above it
+    webdataset.read_tar_list,
+    tables.read_with_header,
+    flickr.read_token_file,
+    flickr.read_split_list,
+    tables.read_without_header,
+)
+
+
+def read_file(path: Path, columns: Columns) -> ParsedFile:
+    return parse_file(TextFile(path, read_text(path), columns))
+
+
+def parse_file(file: TextFile) -> ParsedFile:
+    """Read a file with the first of the `READERS` that recognizes its content."""
+    if not file.text or file.text.isspace():
+        raise NotCaptionsError(f"{file.path} is empty.")
+    for read in READERS:
+        if parsed := read(file):
+            parsed.named_split = split_in_name(file.path.stem)
+            return parsed
+    raise NotCaptionsError(
+        f"{file.path} holds no captions: no line has an image's name and a caption, separated by "
+        "a tab, comma, semicolon or pipe. For sidecar files, give their folder."
+    )

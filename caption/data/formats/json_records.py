@@ -1,0 +1,133 @@
+"""Captions in JSON Lines, lists of records such as Karpathy's, and maps from image to text."""
+
+import math
+import re
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, TypeGuard
+
+from caption.data.columns import parse_split
+from caption.data.records import CaptionRecord, NotCaptionsError, ParsedFile, TextFile, warn_of
+from multiview_core.errors import InputError
+from multiview_core.files.keys import is_image_name, show_keys
+from multiview_core.files.text import parse_json
+
+Objects = Iterable[tuple[str, dict[str, Any]]]  # each after the place that an error should name
+
+# Within one JSON document, only a comma or a closing bracket can follow an object.
+_JSON_LINES = re.compile(r"\s*\{[^\n]*\}[ \t]*\n\s*[^\s,\]}]")
+
+
+def read_json_lines(file: TextFile) -> ParsedFile | None:
+    return _read_records(file, json_lines(file)) if is_json_lines(file) else None
+
+
+def read_image_map(file: TextFile) -> ParsedFile | None:
+    """Read `{"a.jpg": ["A dog runs.", "A wet dog."]}`."""
+    data = file.json
+    if not (data and isinstance(data, dict) and all(map(is_image_name, data))):
+        return None
+    records = [
+        CaptionRecord(name, captions_in(data[name], f"{file.path}, {name}")) for name in data
+    ]
+    return ParsedFile(file.path, records)
+
+
+def read_record_list(file: TextFile) -> ParsedFile | None:
+    """Read one record, or a list that is bare or under a key such as Karpathy's `images`."""
+    if (data := file.json) is None:
+        return None
+    if isinstance(data, dict):
+        data = _unwrap(file, data)
+    if not is_table(data):
+        raise NotCaptionsError(f"{file.path} holds no objects with an image and a caption.")
+    return _read_records(file, objects(data, f"{file.path}, record"))
+
+
+def _unwrap(file: TextFile, data: dict[str, Any]) -> list[Any]:
+    if file.columns.find(list(data)) and not isinstance(data.get("images"), list):
+        return [data]
+    tables = {key: value for key, value in data.items() if is_table(value)}
+    if "images" in tables or len(tables) == 1:
+        return tables.get("images") or tables.popitem()[1]
+    raise NotCaptionsError(
+        f"{file.path} holds no captions: it is neither COCO nor Karpathy JSON, nor a list of "
+        f"records. Its fields are {show_keys(data)}."
+    )
+
+
+def _read_records(file: TextFile, items: Objects) -> ParsedFile:
+    find = cache(file.columns.find)
+    records, unusable, has_captions = [], [], False
+    for where, item in items:
+        found, values = find(tuple(item)), list(item.values())
+        if found is None or values[found.image] in (None, ""):
+            unusable.append(where)
+            continue
+        has_captions |= bool(found.captions)
+        image = identifier(values[found.image], where)
+        captions = tuple(text for at in found.captions for text in captions_in(values[at], where))
+        split = None if found.split is None else parse_split(values[found.split], where)
+        id = item.get("cocoid", item.get("image_id"))
+        id = image if id in (None, "") else identifier(id, where)
+        records.append(CaptionRecord(str(image), captions, split, id))
+    if not records:
+        raise NotCaptionsError(file.columns.explain(file.path, item))
+    warn_of("Records without an image or a caption, left out", unusable)
+    return ParsedFile(file.path, records, is_split_list=not has_captions)
+
+
+def is_json_lines(file: TextFile) -> bool:
+    return _JSON_LINES.match(file.text) is not None
+
+
+def is_table(value: Any) -> TypeGuard[list[Any]]:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def json_lines(file: TextFile) -> Objects:
+    for number, line in enumerate(file.lines, 1):
+        if line.strip():
+            where = f"{file.path}, line {number}"
+            yield where, _object(parse_json(line, where), where)
+
+
+def objects(items: list[Any], label: str) -> Objects:
+    for number, item in enumerate(items, 1):
+        yield f"{label} {number}", _object(item, f"{label} {number}")
+
+
+def _object(value: Any, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{where} is not a JSON object but {value!r:.60}.")
+    return value
+
+
+def identifier(value: Any, where: str) -> int | str:
+    """Return the name or id of an image that a JSON value holds."""
+    if isinstance(value, dict):  # an image column as Hugging Face datasets writes it
+        value = value.get("path")
+    if type(value) is int or (isinstance(value, float) and value.is_integer()):
+        return int(value)
+    if isinstance(value, str) and value.strip():
+        return value.strip()
+    raise InputError(f"{where} needs an image's name or id, but has {value!r:.60}.")
+
+
+def captions_in(value: Any, where: str) -> tuple[str, ...]:
+    """Return the captions in a JSON value: a text, one of Karpathy's sentences, or a list."""
+    items = value if isinstance(value, list) else [value]
+    return tuple(_caption(item, where) for item in items)
+
+
+def _caption(value: Any, where: str) -> str:
+    if isinstance(value, dict):
+        if field := next((name for name in ("raw", "caption", "text") if name in value), None):
+            value = value[field]
+        elif isinstance(value.get("tokens"), list):
+            value = " ".join(map(str, value["tokens"]))
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if type(value) not in (str, int, float):
+        raise InputError(f"{where} needs a caption's text, but has {value!r:.60}.")
+    return str(value)

@@ -1,0 +1,121 @@
+"""Joining the records of caption files and split lists by image, and counting what is left out."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from caption.data.caption_set import CaptionedImage, CaptionSet
+from caption.data.records import MAX_CAPTION_CHARACTERS, ParsedFile, warn_of
+from multiview_core.errors import InputError
+from multiview_core.files.keys import show_keys
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Draft:
+    id: int | str
+    captions: list[str] = field(default_factory=list)
+    split: str | None = None
+    split_from: Path | None = None
+
+
+def join_files(files: list[ParsedFile]) -> list[CaptionedImage]:
+    """Return the images that have a usable caption, in the order of their files."""
+    lists = [file for file in files if file.is_split_list]
+    files = [file for file in files if not file.is_split_list]
+    if not files:
+        raise InputError(
+            f"{lists[0].path} names images but has no captions. Give the caption file too, with "
+            "another --captions."
+        )
+    drafts = _gather(files)
+    for file in lists:
+        _apply_list(file, drafts)
+    if not any(draft.split for draft in drafts.values()):
+        _split_by_file(files, drafts)
+    images = [
+        CaptionedImage(name, draft.id, tuple(draft.captions), draft.split)
+        for name, draft in drafts.items()
+        if draft.captions
+    ]
+    if images:
+        _report(images, [name for name, draft in drafts.items() if not draft.captions])
+    return images
+
+
+def _gather(files: list[ParsedFile]) -> dict[str, _Draft]:
+    drafts: dict[str, _Draft] = {}
+    empty, long, repeated = [], [], []
+    for file in files:
+        earlier: dict[str, int] = {}  # how many captions an image has from other files
+        for record in file.records:
+            draft = drafts.get(record.name) or drafts.setdefault(record.name, _Draft(record.name))
+            if record.id is not None and draft.id == record.name:
+                draft.id = record.id
+            _assign(record.name, draft, record.split, file.path)
+            known = draft.captions[: earlier.setdefault(record.name, len(draft.captions))]
+            for caption in map(str.strip, record.captions):
+                if len(caption) > MAX_CAPTION_CHARACTERS:
+                    long.append(record.name)
+                elif not any(map(str.isalnum, caption)):
+                    empty.append(record.name)
+                elif caption in known:
+                    repeated.append(record.name)
+                else:
+                    draft.captions.append(caption)
+    warn_of("Captions that are empty or only punctuation, left out", empty)
+    warn_of(f"Captions above the limit of {MAX_CAPTION_CHARACTERS:,} characters, left out", long)
+    warn_of("Captions that an earlier file has too, read once", repeated)
+    return drafts
+
+
+def _assign(name: str, draft: _Draft, split: str | None, path: Path) -> None:
+    if split and draft.split not in (None, split):
+        raise InputError(
+            f"{name} is in two splits: {draft.split} in {draft.split_from}, and {split} in {path}. "
+            "Keep each image in one split, and give different images different names."
+        )
+    if split:
+        draft.split, draft.split_from = split, path
+
+
+def _apply_list(file: ParsedFile, drafts: dict[str, _Draft]) -> None:
+    listed = list(dict.fromkeys(record.name for record in file.records))
+    known = CaptionSet(CaptionedImage(name, draft.id, (), None) for name, draft in drafts.items())
+    try:
+        matched = known.match(listed, report=False)
+    except InputError:
+        raise InputError(
+            f"No image in the split list {file.path} has a caption. It names "
+            f"{show_keys(listed)}; the captions are for {show_keys(drafts)}."
+        ) from None
+    for record in file.records:
+        if image := matched.get(record.name):
+            _assign(image.name, drafts[image.name], record.split, file.path)
+    warn_of(f"Images in {file.path} with no caption", [n for n in listed if n not in matched])
+
+
+def _split_by_file(files: list[ParsedFile], drafts: dict[str, _Draft]) -> None:
+    """Take the split from names such as train.json and val.json, if they name at least two."""
+    if len({file.named_split for file in files} - {None}) > 1:
+        for file in files:
+            for record in file.records:
+                _assign(record.name, drafts[record.name], file.named_split, file.path)
+
+
+def _report(images: list[CaptionedImage], uncaptioned: list[str]) -> None:
+    warn_of("Images named without a usable caption, left out", uncaptioned)
+    ids = Counter(image.id for image in images)
+    warn_of("Ids that several images share, matched by name only", [i for i in ids if ids[i] > 1])
+    counts = [len(image.captions) for image in images]
+    each = str(min(counts)) if min(counts) == max(counts) else f"{min(counts)} to {max(counts)}"
+    sizes = Counter(image.split for image in images)
+    parts = [f"{sizes[split]} {split}" for split in ("train", "val", "test") if sizes[split]]
+    if parts and sizes[None]:
+        parts.append(f"{sizes[None]} " + ("in no split" if sizes["train"] else "left for train"))
+    log.info(
+        "Read %d captions of %d images, %s each%s",
+        *(sum(counts), len(images), each, f": {', '.join(parts)}" if parts else ""),
+    )
