@@ -18,8 +18,8 @@ from benchmarks import decoding_peers as peers
 from benchmarks import standard
 from benchmarks.harness import Report, batched, benchmark, best_of, in_turn, rate_of
 from benchmarks.plain import Plain
+from benchmarks.standard import TOKENIZER
 from caption.captioning import CaptionWriter, Features, SamplingOptions
-from caption.text.vocabulary import BOUNDARY
 from extract.tuning import processor
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.int8}
@@ -42,13 +42,13 @@ def check(
     memory = plain.encode(features[:CHECKED_IMAGES])
 
     def scores(captions: list[list[int]]) -> Tensor:
-        logits, targets = plain.teach(memory, [[*words, BOUNDARY] for words in captions])
+        logits, targets = plain.teach(memory, [[*words, TOKENIZER.boundary] for words in captions])
         return logits.log_softmax(-1).gather(2, targets[..., None])[..., 0]
 
     expected, checks = [plain.search(image) for image in memory.split(1, dim=1)], {}
     for name, writer in writers.items():
         found = [best for best, *_ in writer.search(images, standard.DECODING, SamplingOptions())]
-        if {len(best.words) for best in found} != {standard.STEPS - 1}:
+        if {len(best.tokens) for best in found} != {standard.STEPS - 1}:
             raise click.ClickException(f"Ours in {name} did not take {standard.STEPS} steps.")
         words, claimed, finished = zip(*found[:CHECKED_IMAGES], strict=True)
         judged = scores(list(words))

@@ -13,10 +13,10 @@ from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
 from torch import Tensor, nn
 
-from benchmarks.standard import BEAM, CONFIG, FEATURES, REGIONS, STEPS, VOCABULARY
+from benchmarks.standard import BEAM, CONFIG, FEATURES, REGIONS, STEPS, TOKENIZER
 
 SPECIAL = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
-TOKENS = [*SPECIAL.values(), *VOCABULARY.words][: len(VOCABULARY)]
+TOKENS = [*SPECIAL.values(), *TOKENIZER.vocabulary][: len(TOKENIZER)]
 
 
 def bart() -> nn.Module:

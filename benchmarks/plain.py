@@ -10,10 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from benchmarks.standard import BEAM, CONFIG, FEATURES, STEPS, VOCABULARY
+from benchmarks.standard import BEAM, CONFIG, FEATURES, STEPS, TOKENIZER
 from caption.models.interface import Captioner
 from caption.models.words import lstm_autocast
-from caption.text.vocabulary import BOUNDARY, UNKNOWN
 
 PADDING = -100
 _RENAMED = {
@@ -55,13 +54,13 @@ class Plain(nn.Module):
         super().__init__()
         width, word_width = CONFIG.width, ours.embedding.embedding_dim
         self.projection = nn.Linear(FEATURES, width)
-        self.embedding = nn.Embedding(len(VOCABULARY), word_width, padding_idx=UNKNOWN)
+        self.embedding = nn.Embedding(len(TOKENIZER), word_width, padding_idx=TOKENIZER.unknown)
         self.lstm = nn.LSTM(word_width, width)
         layer = nn.TransformerEncoderLayer(width, CONFIG.heads)  # torch's defaults are the paper's
         encoder = nn.TransformerEncoder(layer, CONFIG.encoder_blocks, enable_nested_tensor=False)
         self.transformer = nn.Transformer(custom_encoder=encoder)
         self.transformer.decoder.norm = None
-        self.output = nn.Linear(width, len(VOCABULARY))
+        self.output = nn.Linear(width, len(TOKENIZER))
         self.load_state_dict(stock_tensors(ours.state_dict()))
 
     def encode(self, features: Tensor) -> Tensor:
@@ -79,25 +78,27 @@ class Plain(nn.Module):
     def teach(self, memory: Tensor, captions: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
         """Logits [N, T, V], and the padded targets [N, T]."""
         targets = pad_sequence(list(map(torch.tensor, captions)), True, PADDING)
-        inputs = nn.functional.pad(targets[:, :-1].clamp(min=0), (1, 0), value=BOUNDARY)
+        inputs = nn.functional.pad(targets[:, :-1].clamp(min=0), (1, 0), value=TOKENIZER.boundary)
         return self.output(self.decode(memory, inputs).transpose(0, 1).contiguous()), targets
 
     def next_word(self, memory: Tensor, words: Tensor) -> Tensor:
         """Log-probabilities [N, V]. With no cache, the whole prefix is read again."""
         scores = self.output(self.decode(memory, words)[-1]).float().log_softmax(-1)
-        scores[:, UNKNOWN] = -torch.inf
+        scores[:, TOKENIZER.unknown] = -torch.inf
         return scores
 
     def search(self, memory: Tensor) -> list[int]:
         """The standard beam search, for one image [R, 1, width]."""
-        words, totals = torch.tensor([[BOUNDARY]]), torch.zeros(1)
+        words, totals = torch.tensor([[TOKENIZER.boundary]]), torch.zeros(1)
         for _ in range(STEPS - 1):
             scores = self.next_word(memory.repeat(1, len(words), 1), words) + totals[:, None]
-            scores[:, BOUNDARY] = -torch.inf
+            scores[:, TOKENIZER.boundary] = -torch.inf
             totals, choices = scores.flatten().topk(BEAM)
             parents, latest = torch.unravel_index(choices, scores.shape)
             words = torch.cat([words[parents], latest[:, None]], dim=1)
         scores = self.next_word(memory.repeat(1, BEAM, 1), words) + totals[:, None]
-        ends = scores[:, BOUNDARY] >= scores.flatten().topk(BEAM).values[-1]
-        best = scores[:, BOUNDARY].masked_fill(~ends, -torch.inf) if ends.any() else totals
+        ends = scores[:, TOKENIZER.boundary] >= scores.flatten().topk(BEAM).values[-1]
+        best = (
+            scores[:, TOKENIZER.boundary].masked_fill(~ends, -torch.inf) if ends.any() else totals
+        )
         return words[best.argmax(), 1:].tolist()

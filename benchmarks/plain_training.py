@@ -12,8 +12,7 @@ from pycocoevalcap.cider.cider import Cider
 from torch import Tensor
 
 from benchmarks.plain import PADDING, Plain
-from benchmarks.standard import STEPS
-from caption.text.vocabulary import BOUNDARY, UNKNOWN
+from benchmarks.standard import STEPS, TOKENIZER
 
 Captions = Sequence[Sequence[Sequence[int]]]
 """K for each image, with the boundary where they end."""
@@ -45,7 +44,7 @@ def policy_loss(plain: Plain, memory: Tensor, written: Captions, rewards: np.nda
     """Each image's last caption is the baseline of its others."""
     logits, targets = plain.teach(memory, [one for image in written for one in image[:-1]])
     logits = logits.float()
-    logits[..., UNKNOWN] = logits[:, 0, BOUNDARY] = -torch.inf
+    logits[..., TOKENIZER.unknown] = logits[:, 0, TOKENIZER.boundary] = -torch.inf
     surprise = F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
     advantages = torch.from_numpy(rewards[:, :-1] - rewards[:, -1:]).float().reshape(-1, 1)
     return (surprise.view_as(targets) * advantages).sum() / (targets != PADDING).sum()
@@ -53,17 +52,20 @@ def policy_loss(plain: Plain, memory: Tensor, written: Captions, rewards: np.nda
 
 @torch.no_grad()
 def write(plain: Plain, memory: Tensor, greedy: bool) -> list[list[int]]:
-    words = torch.full((memory.shape[1], 1), BOUNDARY)
+    words = torch.full((memory.shape[1], 1), TOKENIZER.boundary)
     for step in range(STEPS):
         scores = plain.next_word(memory, words)
         if step == 0:
-            scores[:, BOUNDARY] = -torch.inf
+            scores[:, TOKENIZER.boundary] = -torch.inf
         chosen = scores.argmax(1, keepdim=True) if greedy else scores.softmax(1).multinomial(1)
         words = torch.cat([words, chosen], dim=1)
-        if (words[:, 1:] == BOUNDARY).any(dim=1).all():
+        if (words[:, 1:] == TOKENIZER.boundary).any(dim=1).all():
             break
     rows = words[:, 1:].tolist()
-    return [row[: row.index(BOUNDARY) + 1] if BOUNDARY in row else row[:-1] for row in rows]
+    return [
+        row[: row.index(TOKENIZER.boundary) + 1] if TOKENIZER.boundary in row else row[:-1]
+        for row in rows
+    ]
 
 
 def reward(written: Captions, references: Captions) -> np.ndarray:

@@ -9,19 +9,17 @@ from caption.decoding.rules import DecodingConfig
 from caption.inputs import InputConfig, ModelInputs
 from caption.models.transformer import TransformerConfig
 from caption.saved_model import ModelSpec, SavedModel
-from caption.text.vocabulary import Vocabulary
+from caption.text.words import Words
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record, Regions
 
 REGIONS, FEATURES, WORDS, BEAM, STEPS = 100, 2048, 9487, 3, 16
 CONFIG = TransformerConfig("single")
 VIEW = ViewInfo("random", {"imported": True, "width": FEATURES})
-VOCABULARY = Vocabulary(f"w{number}" for number in range(WORDS))
+TOKENIZER = Words(f"w{number}" for number in range(WORDS))
 DECODING = DecodingConfig(BEAM, min_length=STEPS - 1, max_length=STEPS - 1)
 """The last step writes the end."""
-SPEC = ModelSpec(
-    CONFIG, ModelInputs(InputConfig((VIEW.name,)), (VIEW,), None), VOCABULARY, DECODING
-)
+SPEC = ModelSpec(CONFIG, ModelInputs(InputConfig((VIEW.name,)), (VIEW,), None), TOKENIZER, DECODING)
 
 
 def model() -> SavedModel:
@@ -39,6 +37,6 @@ def gflop(words: float, projection: bool = True, lstm: bool = True) -> float:
     width, ratio = CONFIG.width, CONFIG.feedforward_ratio
     blocks = CONFIG.encoder_blocks * (4 + 2 * ratio) + CONFIG.decoder_blocks * 2
     per_region = projection * FEATURES * width + blocks * width**2
-    per_word = CONFIG.decoder_blocks * (6 + 2 * ratio) * width**2 + width * len(VOCABULARY)
+    per_word = CONFIG.decoder_blocks * (6 + 2 * ratio) * width**2 + width * len(TOKENIZER)
     per_word += lstm * 4 * width * (width + (CONFIG.word_width or width))
     return 2 * (REGIONS * per_region + words * per_word) / 1e9

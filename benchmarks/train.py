@@ -17,12 +17,12 @@ from benchmarks import plain_training, standard
 from benchmarks.data_wait import data_wait
 from benchmarks.harness import Contender, Report, batched, benchmark, best_of, in_turn
 from benchmarks.plain import Plain, stock_tensors
+from benchmarks.standard import TOKENIZER
 from caption.batches import CaptionBatch
 from caption.decoding.rules import DecodingConfig, Hypothesis
 from caption.models.interface import Captioner
 from caption.precision import autocast
-from caption.text.vocabulary import BOUNDARY, FIRST_WORD
-from caption.training.corpus import NumberedCorpus
+from caption.training.corpus import EncodedCorpus
 from caption.training.distributed import ProcessGroup
 from caption.training.gradients import Gradients
 from caption.training.loading import Batch
@@ -30,12 +30,11 @@ from caption.training.microbatches import Microbatch
 from caption.training.objectives import (
     CrossEntropy,
     Objective,
-    Reward,
     SelfCritical,
     SelfCriticalConfig,
-    tokens,
 )
 from caption.training.optimization import Optimization
+from caption.training.reward import Reward
 from caption.training.schedule import TrainingConfig
 from pipelines.device import choose_precision
 
@@ -63,12 +62,22 @@ ZIPF = 1 / np.arange(1, standard.WORDS + 1)
 ZIPF /= ZIPF.sum()
 
 
-def corpus(images: int, seed: int = 0) -> NumberedCorpus:
+def corpus(images: int, seed: int = 0) -> EncodedCorpus:
     generator, weights = np.random.default_rng(seed), np.array(list(COCO_LENGTHS.values()))
     lengths = generator.choice(list(COCO_LENGTHS), images * CAPTIONS, p=weights / weights.sum())
-    words = FIRST_WORD + generator.choice(standard.WORDS, lengths.sum(), p=ZIPF)
+    words = TOKENIZER.first + generator.choice(standard.WORDS, lengths.sum(), p=ZIPF)
     ends = np.concatenate([[0], lengths.cumsum()]), np.arange(images + 1) * CAPTIONS
-    return NumberedCorpus(list(map(str, range(images))), words, *ends, len(standard.VOCABULARY))
+    texts = [TOKENIZER.decode(caption) for caption in np.split(words, ends[0][1:-1])]
+    return EncodedCorpus(list(map(str, range(images))), texts, TOKENIZER, words, *ends)
+
+
+def encoded_references(corpus: EncodedCorpus, images: int) -> list[list[list[int]]]:
+    """The first images' captions, whole and with their ends."""
+    return [corpus.targets(image, max(COCO_LENGTHS)) for image in range(images)]
+
+
+def tokens(caption: Hypothesis) -> list[int]:
+    return caption.targets(TOKENIZER)
 
 
 @torch.no_grad()
@@ -77,9 +86,9 @@ def network(dropout: bool = True) -> Captioner:
     config = standard.CONFIG
     torch.manual_seed(0)
     config = config if dropout else replace(config, dropout=0, attention_dropout=0)
-    built = config.build([standard.FEATURES], len(standard.VOCABULARY))
-    built.output.bias[FIRST_WORD:] = torch.from_numpy(np.log(ZIPF))
-    built.output.bias[:FIRST_WORD] = -20
+    built = config.build([standard.FEATURES], len(TOKENIZER))
+    built.output.bias[TOKENIZER.first :] = torch.from_numpy(np.log(ZIPF))
+    built.output.bias[: TOKENIZER.first] = -20
     return built
 
 
@@ -95,14 +104,16 @@ class Work:
     def batch(self, size: int) -> Batch:
         views = standard.SPEC.inputs.batch([{standard.VIEW.name: it} for it in self.records[:size]])
         return Batch(
-            Microbatch(np.arange(size), slice(0, size)), views, CaptionBatch.of(self.targets(size))
+            Microbatch(np.arange(size), slice(0, size)),
+            views,
+            CaptionBatch.of(self.targets(size), TOKENIZER.boundary),
         )
 
     def targets(self, size: int) -> list[list[list[int]]]:
         return [self.corpus.targets(image, MAX_LENGTH) for image in range(size)]
 
     def references(self, size: int) -> list[list[list[int]]]:
-        return [[[*it, BOUNDARY] for it in self.corpus.references(n)] for n in range(size)]
+        return encoded_references(self.corpus, size)
 
 
 def check_gradients(work: Work, dtype: torch.dtype, size: int = 2) -> dict[str, float]:
@@ -145,7 +156,7 @@ def check_gradients(work: Work, dtype: torch.dtype, size: int = 2) -> dict[str, 
 def check_reward(images: int = 50) -> dict[str, float]:
     """pycocoevalcap weighs words by the images that it is given, so here ours has only those."""
     own, samples = corpus(images), [image[:1] for image in other_captions(images)]
-    references = [[[*it, BOUNDARY] for it in own.references(n)] for n in range(images)]
+    references = encoded_references(own, images)
     expected = plain_training.reward([list(map(tokens, it)) for it in samples], references)
     error = float(np.abs(Reward(own)(np.arange(images), samples) - expected).max() / expected.max())
     if not error <= 1e-9:
@@ -155,8 +166,8 @@ def check_reward(images: int = 50) -> dict[str, float]:
 
 def other_captions(images: int) -> list[list[Hypothesis]]:
     """Stand-ins for a trained model's samples."""
-    other = corpus(images, seed=1)
-    return [[Hypothesis(words, 0, True) for words in other.references(n)] for n in range(images)]
+    others = encoded_references(corpus(images, seed=1), images)
+    return [[Hypothesis(caption[:-1], 0, True) for caption in image] for image in others]
 
 
 def our_steps(work: Work, objective: Objective, dtype: torch.dtype) -> Callable[[int], int]:

@@ -12,8 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from caption.text.vocabulary import BOUNDARY
-
 Batch = TypeVar("Batch")
 
 
@@ -91,13 +89,13 @@ class CaptionBatch:
     """The steps of each image's captions, where the host can read them."""
 
     @classmethod
-    def of(cls, images: Sequence[Sequence[Sequence[int] | np.ndarray]]) -> "CaptionBatch":
-        """From each image's captions as tokens to predict, with the boundary if they end."""
+    def of(cls, images: Sequence[Sequence[Sequence[int]]], boundary: int) -> "CaptionBatch":
+        """Pack each image's captions, given as the tokens to predict, with any final boundary."""
         captions = [caption for image in images for caption in image]
         lengths = tuple(tuple(map(len, image)) for image in images)
         real = _filled(np.concatenate(lengths))
         targets = np.concatenate(captions).astype(np.int64)
-        inputs = np.full((len(captions), real.shape[1] + 1), BOUNDARY, np.int64)
+        inputs = np.full((len(captions), real.shape[1] + 1), boundary, np.int64)
         inputs[:, 1:][real] = targets
         return cls(
             torch.from_numpy(inputs[:, :-1].copy()),

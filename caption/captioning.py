@@ -68,14 +68,15 @@ class CaptionWriter:
         self, models: Sequence[SavedModel], device: torch.device, dtype: torch.dtype
     ) -> None:
         self.models, self.device, self.dtype = models, device, dtype
-        self.vocabulary = models[0].spec.vocabulary
+        self.tokenizer = ours = models[0].spec.tokenizer
         self._most_images = sys.maxsize
         for model in models[1:]:
-            if model.spec.vocabulary.words != self.vocabulary.words:
+            theirs = model.spec.tokenizer
+            if (theirs.kind, theirs.vocabulary) != (ours.kind, ours.vocabulary):
+                sizes = " and ".join(f"{len(it.vocabulary):,} {it.kind}" for it in (ours, theirs))
                 raise InputError(
-                    f"{models[0].path} and {model.path} have different vocabularies "
-                    f"({len(self.vocabulary.words):,} and {len(model.spec.vocabulary.words):,} "
-                    "words). Train an ensemble's members on the same captions and min_count."
+                    f"{models[0].path} and {model.path} have different vocabularies ({sizes}). "
+                    "Train an ensemble's members with the same captions, tokenizer and min_count."
                 )
 
     @cached_property
@@ -99,7 +100,7 @@ class CaptionWriter:
     ) -> list[Caption]:
         captions = []
         for found in self.search(images, config, choice):
-            best, *others = (Caption(self.vocabulary.text(words), p) for words, p, _ in found)
+            best, *others = (Caption(self.tokenizer.decode(tokens), p) for tokens, p, _ in found)
             captions.append(Caption(best.text, best.score, tuple(others)))
         return captions
 
@@ -130,7 +131,8 @@ class CaptionWriter:
         choice: SamplingOptions,
         images: Sequence[Features],
     ) -> list[list[Hypothesis]]:
-        hypotheses, steps = choice.n_best if choice.sample else config.beam, config.max_length + 1
+        tokenizer, device = self.tokenizer, self.device
+        hypotheses, steps = choice.n_best if choice.sample else config.beam, config.steps(tokenizer)
         with autocast(self.device, self.dtype):
             decoders = []
             for number, (model, network) in enumerate(zip(self.models, networks, strict=True)):
@@ -139,11 +141,10 @@ class CaptionWriter:
                 decoders.append(network.start(encoded, hypotheses, steps))
             decoder = decoders[0] if len(decoders) == 1 else EnsembleDecoder(decoders)
             if not choice.sample:
-                return beam_search(decoder, len(images), config, self.device, choice.n_best)
+                return beam_search(decoder, tokenizer, len(images), config, device, choice.n_best)
             draws = np.stack([_draws(features, choice, steps) for features in images])
-            return sample(
-                decoder, to_device(torch.from_numpy(draws), self.device), config, choice.temperature
-            )
+            uniform = to_device(torch.from_numpy(draws), device)
+            return sample(decoder, tokenizer, uniform, config, choice.temperature)
 
 
 def _draws(features: Features, choice: SamplingOptions, steps: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from pathlib import Path
 from caption.data import CaptionFiles
 from caption.data.results import read_results
 from caption.metrics import choose, score
-from caption.text.scoring import tokenize
+from caption.text.scoring import announce_unspaced, tokenize
 from multiview_core.files.keys import show_keys
 from multiview_core.files.paths import PathName
 
@@ -58,6 +58,7 @@ def run_evaluation(
     if empty := [key for key, words in zip(keys, candidates, strict=True) if not words]:
         log.warning("Results with no words, scored as such: %d (%s)", len(empty), show_keys(empty))
     words = [[tokenize(caption) for caption in matched[key].captions] for key in keys]
+    announce_unspaced(caption for key in keys for caption in matched[key].captions)
     log.info(
         "Scoring %d of %d results against %d reference captions.",
         *(len(keys), len(results), sum(map(len, words))),

@@ -16,13 +16,15 @@ from caption.decoding.rules import DecodingConfig
 from caption.inputs import InputConfig, ModelInputs
 from caption.models import ARCHITECTURES
 from caption.models.interface import Architecture, Captioner
-from caption.text.vocabulary import Vocabulary
+from caption.text.kinds import TOKENIZERS
+from caption.text.tokenizer import Tokenizer
 from extract.store.manifest import ViewInfo
 from multiview_core.errors import InputError
 from multiview_core.files.atomic import write_bytes, write_json
 from multiview_core.files.text import read_versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 1 names no tokenizer, and all of its models have `words`."""
 SPEC_NAME, WEIGHTS_NAME = "model.json", "model.safetensors"
 
 
@@ -36,13 +38,13 @@ class ModelSpec:
 
     architecture: Architecture
     inputs: ModelInputs
-    vocabulary: Vocabulary
+    tokenizer: Tokenizer
     decoding: DecodingConfig
     """What it was validated with, and so its defaults."""
 
     def build(self) -> Captioner:
         widths = [view.width for view in self.inputs.views]
-        return self.architecture.build(widths, len(self.vocabulary))
+        return self.architecture.build(widths, len(self.tokenizer))
 
     def write(self, folder: Path) -> None:
         source = self.inputs.box_source
@@ -54,7 +56,8 @@ class ModelSpec:
             "decoding": asdict(self.decoding),
             "views": [view.to_json() for view in self.inputs.views],
             "box_source": source and source.to_json(),
-            "vocabulary": self.vocabulary.words,
+            "tokenizer": self.tokenizer.kind,
+            "vocabulary": self.tokenizer.vocabulary,
         }
         write_json(folder / SPEC_NAME, content)
 
@@ -68,6 +71,9 @@ class ModelSpec:
         try:
             if content["architecture"] not in ARCHITECTURES:
                 raise InputError(f"This release has no architecture {content['architecture']}.")
+            kind = content["tokenizer"] if content["format_version"] > 1 else "words"
+            if kind not in TOKENIZERS:
+                raise InputError(f"This release has no tokenizer {kind}.")
             source = content["box_source"]
             inputs = ModelInputs(
                 fields.build(InputConfig, content["inputs"]),
@@ -77,7 +83,7 @@ class ModelSpec:
             return cls(
                 fields.build(ARCHITECTURES[content["architecture"]], content["settings"]),
                 inputs,
-                Vocabulary(map(str, content["vocabulary"])),
+                TOKENIZERS[kind](map(str, content["vocabulary"])),
                 fields.build(DecodingConfig, content["decoding"]),
             )
         except InputError as error:
@@ -113,7 +119,7 @@ class SavedModel:
 
     def fingerprint(self) -> str:
         """Changes whenever the captions could."""
-        digest = hashlib.sha256("\0".join(self.spec.vocabulary.words).encode(errors="replace"))
+        digest = hashlib.sha256("\0".join(self.spec.tokenizer.vocabulary).encode(errors="replace"))
         for _, tensor in sorted(self.network.state_dict().items()):
             digest.update(tensor.cpu().contiguous().numpy().data)
         return digest.hexdigest()[:32]

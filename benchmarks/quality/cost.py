@@ -13,7 +13,6 @@ from benchmarks.quality.experiment import Experiment, history
 from caption.batches import CaptionBatch
 from caption.inputs import read_records
 from caption.saved_model import ModelSpec
-from caption.text.vocabulary import BOUNDARY
 from pipelines import FeatureStore
 
 IMAGES, COUNTED_IMAGES = 480, 64
@@ -26,7 +25,8 @@ def size(experiment: Experiment, run: Path) -> dict[str, float]:
     network = spec.build().eval().requires_grad_(False)
     keys = list(islice(experiment.references("train"), COUNTED_IMAGES))
     views = spec.inputs.batch([read_records(store, key, spec.inputs.names) for key in keys])
-    captions = CaptionBatch.of([[[BOUNDARY] * (CAPTION_WORDS + 1)]] * len(keys))
+    boundary = spec.tokenizer.boundary
+    captions = CaptionBatch.of([[[boundary] * (CAPTION_WORDS + 1)]] * len(keys), boundary)
     with (  # the counter cannot see into fused attention, nor oneDNN's LSTM and fp32 products
         torch.autocast("cpu", torch.bfloat16),
         sdpa_kernel(SDPBackend.MATH),

@@ -28,7 +28,9 @@ VIEWS: dict[str, dict[str, Any]] = {
     PIXELS: {},
 }
 
-CROSS_ENTROPY = {"epochs": 4, "learning_rate": 1.5e-3, "self_critical_epochs": 0}
+WORDS = {"tokenizer": "words", "max_length": 20}
+"""All rows share the papers' tokenizer, so that their perplexities compare and they ensemble."""
+CROSS_ENTROPY = WORDS | {"epochs": 4, "learning_rate": 1.5e-3, "self_critical_epochs": 0}
 """What every row changes in `small`. No row has settings of its own."""
 
 ROWS: dict[str, tuple[Sequence[str], str]] = {
@@ -50,8 +52,8 @@ RECURRENT: dict[str, tuple[str, dict[str, Any]]] = {
 }
 """The rows of the Recurrent Image Captioner: each one's preset, and what it changes."""
 
-SELF_CRITICAL = {"epochs": 0, "self_critical_epochs": 2}
-STARTER = {"views": DINO, "epochs": 7, "self_critical_epochs": 2}
+SELF_CRITICAL = WORDS | {"epochs": 0, "self_critical_epochs": 2}
+STARTER = WORDS | {"views": DINO, "epochs": 7, "self_critical_epochs": 2}
 
 
 def history(run: Path) -> list[dict[str, Any]]:

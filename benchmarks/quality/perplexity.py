@@ -20,15 +20,16 @@ CPU = torch.device("cpu")
 
 def perplexity(experiment: Experiment, models: Sequence[Path], split: str) -> float:
     images = experiment.images(split)
-    store, corpus = FeatureStore(experiment.features), Corpus(images, images)
-    each = [_probabilities(SavedModel.load(model, CPU), store, corpus) for model in models]
+    loaded = [SavedModel.load(model, CPU) for model in models]
+    corpus = Corpus(images, images, type(loaded[0].spec.tokenizer))
+    each = [_probabilities(model, FeatureStore(experiment.features), corpus) for model in loaded]
     return math.exp(-torch.stack(each).mean(dim=0).log().mean())
 
 
 @torch.inference_mode()
 def _probabilities(model: SavedModel, store: FeatureStore, corpus: Corpus) -> torch.Tensor:
     """Of each token."""
-    loader = Loader(store, corpus.numbered(model.spec.vocabulary), model.spec, CPU)
+    loader = Loader(store, corpus.encoded(model.spec.tokenizer), model.spec, CPU)
     images, found = np.arange(len(corpus)), []
     plan = (
         [Microbatch(images, slice(start, start + BATCH_SIZE))] for start in images[::BATCH_SIZE]

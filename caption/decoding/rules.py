@@ -1,13 +1,10 @@
-"""Decoding's settings, its results, and the words that a caption may not go on with."""
+"""The settings of decoding, and the captions that it finds."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
 from caption import checks
-from caption.text.vocabulary import BOUNDARY, UNKNOWN
+from caption.text.tokenizer import Tokenizer
 from multiview_core.errors import InputError
 
 
@@ -16,10 +13,10 @@ class DecodingConfig:
     beam: int = 3
     """Hypotheses kept at each step; 1 is greedy decoding."""
     length_penalty: float = 0.0
-    """Captions are ranked by log-probability / tokens ** this, so more favours longer ones."""
+    """Captions are ranked by log-probability / (words + 1) ** this. More favours longer ones."""
     min_length: int = 1
     max_length: int = 16
-    """In words. Training cuts captions to this too."""
+    """Both lengths count words. Training cuts its captions to `max_length` too."""
     no_repeat_ngram: int = 0
     """No run of this many words may come twice; 0 allows any."""
 
@@ -33,21 +30,17 @@ class DecodingConfig:
                 f"The minimum length ({self.min_length}) is above the maximum ({self.max_length})."
             )
 
+    def steps(self, tokenizer: Tokenizer) -> int:
+        """Return the most steps that a decoder can take. The last one writes the end."""
+        return tokenizer.token_limit(self.max_length) + 1
+
 
 class Hypothesis(NamedTuple):
-    words: list[int]
+    tokens: list[int]
     log_probability: float
-    """Of the words, and of the end if `finished`."""
+    """The log-probability of the tokens, and of the end if the caption is finished."""
     finished: bool
 
-
-def forbid(scores: Tensor, words: Tensor, config: DecodingConfig) -> None:
-    """Set `scores` [B, K, V] to -inf for the tokens that may not follow `words` [B, K, length]."""
-    length, size = words.shape[2], config.no_repeat_ngram
-    if 0 < size <= length:
-        grams = words.unfold(2, size, 1)
-        repeats = (grams[..., :-1] == words[:, :, None, length - size + 1 :]).all(dim=-1)
-        scores.scatter_(2, torch.where(repeats, grams[..., -1], UNKNOWN), -torch.inf)
-    scores[..., UNKNOWN] = -torch.inf
-    if length < config.min_length:
-        scores[..., BOUNDARY] = -torch.inf
+    def targets(self, tokenizer: Tokenizer) -> list[int]:
+        """Return all that the model wrote, which includes the end if the caption is finished."""
+        return self.tokens + [tokenizer.boundary] * self.finished

@@ -1,12 +1,13 @@
-"""The training and validation captions as flat arrays of word numbers, and their vocabulary."""
+"""The training and validation captions as flat arrays of numbers."""
 
 import hashlib
 import logging
+import sys
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count, pairwise
+from itertools import chain, count, pairwise
 from typing import Literal
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from caption import checks
 from caption.data import CaptionedImage
 from caption.text.scoring import tokenize
-from caption.text.vocabulary import BOUNDARY, UNKNOWN, Vocabulary
+from caption.text.tokenizer import Tokenizer
 from multiview_core.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -22,8 +23,9 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class WordConfig:
+    tokenizer: Literal["words", "subwords"] = "words"
     min_count: int = 5
-    """A word must be in the training captions this often."""
+    """A word must be in the training captions this often to be a token of its own."""
     embedding: Literal["random", "glove"] = "random"
     """`--glove` sets this to `glove`."""
     glove_words_only: bool = False
@@ -35,77 +37,83 @@ class WordConfig:
 
 
 class Corpus:
-    """The captions of some images. Words are numbered as they come, rare ones included."""
+    """The captions of some images, split into chunks, which are numbered as they come."""
 
-    def __init__(self, keys: Iterable[str], images: Mapping[str, CaptionedImage]) -> None:
+    def __init__(
+        self, keys: Iterable[str], images: Mapping[str, CaptionedImage], kind: type[Tokenizer]
+    ) -> None:
         numbers: dict[str, int] = defaultdict(count().__next__)
-        tokens, caption_ends, image_ends = array("i"), array("q", [0]), array("q", [0])
+        chunks, caption_ends, image_ends = array("i"), array("q", [0]), array("q", [0])
         self.keys: list[str] = []
+        self.texts: list[str] = []
         for key in keys:
             for text in images[key].captions:
-                if words := tokenize(text):
-                    tokens.extend(map(numbers.__getitem__, words))
-                    caption_ends.append(len(tokens))
-            if len(caption_ends) - 1 > image_ends[-1]:
-                image_ends.append(len(caption_ends) - 1)
+                if found := kind.split(text):
+                    chunks.extend(map(numbers.__getitem__, found))
+                    caption_ends.append(len(chunks))
+                    self.texts.append(text)
+            if len(self.texts) > image_ends[-1]:
+                image_ends.append(len(self.texts))
                 self.keys.append(key)
             else:
                 log.warning("Leaving out %s: its captions have no words.", key)
         if not self.keys:
             raise InputError("The captions of a whole split have no words.")
-        self.words = list(numbers)
-        self._tokens, self._caption_ends = np.array(tokens), np.array(caption_ends)
+        self._chunks, self._caption_ends = np.array(chunks), np.array(caption_ends)
         self._image_ends = np.array(image_ends)
+        self.counts = dict(zip(numbers, np.bincount(self._chunks).tolist(), strict=True))
+        """How often each chunk occurs, in the order of their numbers."""
 
     def __len__(self) -> int:
         return len(self.keys)
 
-    def frequent_words(self, min_count: int) -> list[str]:
-        counts = np.bincount(self._tokens).tolist()
-        ranked = sorted(zip(counts, self.words, strict=True), key=lambda pair: (-pair[0], pair[1]))
-        return [word for times, word in ranked if times >= min_count]
-
-    def numbered(self, vocabulary: Vocabulary) -> "NumberedCorpus":
-        rare = count(len(vocabulary))
-        table = np.array([vocabulary.numbers.get(w) or next(rare) for w in self.words], np.int32)
-        return NumberedCorpus(
-            self.keys, table[self._tokens], self._caption_ends, self._image_ends, len(vocabulary)
-        )
+    def encoded(self, tokenizer: Tokenizer) -> "EncodedCorpus":
+        table = list(map(tokenizer.encode_chunk, self.counts))
+        tokens = np.fromiter(chain.from_iterable(map(table.__getitem__, self._chunks)), np.int32)
+        chunk_ends = np.append(0, np.array(list(map(len, table)))[self._chunks].cumsum())
+        ends = chunk_ends[self._caption_ends], self._image_ends
+        return EncodedCorpus(self.keys, self.texts, tokenizer, tokens, *ends)
 
     def digest(self) -> str:
-        digest = hashlib.sha256(repr((self.keys, self.words)).encode())
-        for part in (self._tokens, self._caption_ends, self._image_ends):
+        digest = hashlib.sha256(repr((self.keys, list(self.counts))).encode())
+        for part in (self._chunks, self._caption_ends, self._image_ends):
             digest.update(part.astype("<i8").tobytes())
         return digest.hexdigest()[:32]
 
 
 @dataclass(frozen=True, eq=False)
-class NumberedCorpus:
-    """Captions in a vocabulary's numbers. Each other word has its own number beyond them, so
-    that metrics can tell such words apart."""
+class EncodedCorpus:
+    """The captions of some images, as text for the scores and as tokens for a model."""
 
     keys: Sequence[str]
+    texts: Sequence[str]
+    tokenizer: Tokenizer
     tokens: np.ndarray
     caption_ends: np.ndarray
     image_ends: np.ndarray
-    vocabulary_size: int
 
     def __len__(self) -> int:
         return len(self.keys)
 
-    @property
-    def captions(self) -> int:
-        return len(self.caption_ends) - 1
+    def captions(self, image: int) -> Sequence[str]:
+        return self.texts[self.image_ends[image] : self.image_ends[image + 1]]
 
-    def references(self, image: int) -> list[list[int]]:
-        ends = self.caption_ends[self.image_ends[image] : self.image_ends[image + 1] + 1].tolist()
-        return [self.tokens[start:end].tolist() for start, end in pairwise(ends)]
+    def references(self, image: int) -> list[list[str]]:
+        """Return the words of an image's captions, as the scores see them."""
+        return [list(map(sys.intern, tokenize(text))) for text in self.captions(image)]
+
+    def lengths(self) -> np.ndarray:
+        """Return each caption's length, as `max_length` counts it."""
+        return np.fromiter(map(self.tokenizer.length, self._between(self.caption_ends)), np.int64)
 
     def targets(self, image: int, max_length: int) -> list[list[int]]:
-        """What to predict. A caption that is cut gets no end, which would teach stopping short."""
-        known = self.vocabulary_size
-        return [
-            [word if word < known else UNKNOWN for word in words[:max_length]]
-            + [BOUNDARY] * (len(words) <= max_length)
-            for words in self.references(image)
-        ]
+        """Return what to predict. A cut caption gets no end, which would teach stopping short."""
+        ends = self.caption_ends[self.image_ends[image] : self.image_ends[image + 1] + 1]
+        targets = []
+        for tokens in self._between(ends):
+            kept = self.tokenizer.cut(tokens, max_length)
+            targets.append(kept + [self.tokenizer.boundary] * (kept == tokens))
+        return targets
+
+    def _between(self, ends: np.ndarray) -> Iterator[list[int]]:
+        return (self.tokens[start:end].tolist() for start, end in pairwise(ends.tolist()))

@@ -12,18 +12,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from caption.data import CaptionFiles
+from caption.data import CaptionedImage, CaptionFiles
 from caption.inputs import ModelInputs
 from caption.models.interface import Architecture, Captioner
 from caption.saved_model import ModelSpec, SavedModel, architecture_name
-from caption.text.glove import read_glove
-from caption.text.vocabulary import Vocabulary
+from caption.text.kinds import TOKENIZERS
+from caption.text.scoring import announce_unspaced
 from caption.training.corpus import Corpus
 from caption.training.distributed import ProcessGroup
 from caption.training.loading import Loader
-from caption.training.presets import PRESETS, choose_preset
+from caption.training.presets import FITTED_LENGTH, PRESETS, choose_preset
 from caption.training.run_folder import RunFolder, describe_environment
 from caption.training.settings import Settings, read_config
+from caption.training.text import Vectors, fit_length, learn_tokenizer, warn_if_cut
 from caption.training.trainer import Trainer
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
@@ -32,8 +33,6 @@ from multiview_core.files.keys import show_keys
 log = logging.getLogger(__name__)
 
 FEW_VALIDATION_IMAGES = 10
-
-Vectors = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -117,6 +116,7 @@ def _prepare(
 ) -> tuple[_Plan, Captioner]:
     preset, chosen = read_config(request.config)
     chosen = chosen | ({"embedding": "glove"} if request.glove else {}) | dict(request.settings)
+    length_given = "max_length" in chosen
     store = FeatureStore(request.features)
     if request.init and request.init.resolve() == request.out.resolve():
         raise InputError(f"Training would replace the model {request.init}. Choose another --out.")
@@ -126,10 +126,13 @@ def _prepare(
 
     # A first reading of the settings finds typos early, and the views that select the images.
     wanted = Settings.over(preset or "small", chosen)
-    views = ModelInputs.choose(store, wanted.inputs).names
-    training, validation = _read_corpora(request, store, views)
+    # A run that was begun before there were two tokenizers goes on as it began.
+    older = stored is not None and "tokenizer" not in stored
+    if older or wanted.words.embedding == "glove":
+        chosen = {"tokenizer": "words"} | chosen
+    images, *splits = _read_splits(request, store, ModelInputs.choose(store, wanted.inputs).names)
     if preset is None:
-        preset = _default_preset(request, stored, wanted.model, len(training), device)
+        preset = _default_preset(request, stored, wanted.model, len(splits[0]), device)
     settings = Settings.over(preset, chosen)
     inputs = ModelInputs.choose(store, settings.inputs)
     settings = replace(settings, inputs=inputs.config, model=settings.model.resolved(inputs))
@@ -138,15 +141,28 @@ def _prepare(
     glove = request.glove
     if glove is None and settings.words.embedding == "glove" and not initial:
         glove = fetch_glove()
-    vocabulary, vectors, settings = _choose_words(training, settings, glove, initial)
-    spec = ModelSpec(settings.model, inputs, vocabulary, settings.decoding)
+    kind = TOKENIZERS[settings.words.tokenizer]
+    training, validation = (Corpus(keys, images, kind) for keys in splits)
+    tokenizer, vectors, settings = learn_tokenizer(training, settings, glove, initial)
+    corpora = training.encoded(tokenizer), validation.encoded(tokenizer)
+    lengths = corpora[0].lengths()
+    if preset in FITTED_LENGTH and not length_given and not older:
+        fitted = max(
+            fit_length(lengths), settings.decoding.max_length, PRESETS[preset]["max_length"]
+        )
+        settings = replace(settings, decoding=replace(settings.decoding, max_length=fitted))
+    warn_if_cut(lengths, settings.decoding.max_length)
+    announce_unspaced(validation.texts)
+    spec = ModelSpec(settings.model, inputs, tokenizer, settings.decoding)
     data = {
         "captions or images": [training.digest(), validation.digest()],
         "features": _features_digest(store, inputs, [*training.keys, *validation.keys]),
-        "word vectors": _digest([*vocabulary.words, *map(np.ndarray.tobytes, vectors.values())]),
+        "word vectors": _digest(
+            [*tokenizer.vocabulary, *map(np.ndarray.tobytes, vectors.values())]
+        ),
         "initial weights": initial and initial.fingerprint(),
     }
-    loaders = [Loader(store, c.numbered(vocabulary), spec, device) for c in (training, validation)]
+    loaders = [Loader(store, corpus, spec, device) for corpus in corpora]
     torch.manual_seed(settings.training.seed)
     return _Plan(preset, settings, spec, data, *loaders), _initialise(spec, vectors, initial)
 
@@ -163,13 +179,14 @@ def _require_same(processes: ProcessGroup, own: Mapping[str, Any]) -> None:
 
 def _announce(plan: _Plan, network: Captioner, processes: ProcessGroup) -> None:
     corpus, batch_size = plan.training.corpus, plan.settings.training.batch_size
-    counts = len(corpus), corpus.captions, len(plan.validation.corpus)
+    counts = len(corpus), len(corpus.texts), len(plan.validation.corpus)
     device = plan.training.device
     log.info(
-        "Training on %s images with %s captions, validating on %s. Views: %s. %s words, "
+        "Training on %s images with %s captions, validating on %s. Views: %s. %s %s, "
         "%.1f million parameters, on %s.",
         *(f"{count:,}" for count in counts),
-        *(", ".join(plan.spec.inputs.names), f"{len(plan.spec.vocabulary.words):,}"),
+        *(", ".join(plan.spec.inputs.names), f"{len(corpus.tokenizer.vocabulary):,}"),
+        corpus.tokenizer.kind,
         sum(p.numel() for p in network.parameters()) / 1e6,
         device if processes.size == 1 else f"{device.type} in {processes.size} processes",
     )
@@ -180,9 +197,10 @@ def _announce(plan: _Plan, network: Captioner, processes: ProcessGroup) -> None:
         )
 
 
-def _read_corpora(
+def _read_splits(
     request: TrainingRequest, store: FeatureStore, views: Sequence[str]
-) -> tuple[Corpus, Corpus]:
+) -> tuple[Mapping[str, CaptionedImage], list[str], list[str]]:
+    """Return the captions by key, and the keys to train and to validate on."""
     if not (keys := store.keys(views)):
         raise InputError(
             f"No image in {store.path} has all of the views {', '.join(views)}. Finish the "
@@ -192,8 +210,8 @@ def _read_corpora(
         log.warning("Leaving out %d images that lack one of the views.", partial)
     captions = request.captions.read()
     matched = captions.match(keys)
-    training, validation = (Corpus(captions.split(matched, n), matched) for n in ("train", "val"))
-    if not set(training.keys).isdisjoint(validation.keys):
+    training, validation = (captions.split(matched, name) for name in ("train", "val"))
+    if not set(training).isdisjoint(validation):
         raise InputError(
             f"Only {len(matched)} image has captions, too few to train on some and validate on "
             f"others: {show_keys(matched)}. The captions are for "
@@ -205,7 +223,7 @@ def _read_corpora(
             "equal scores the latest is kept.",
             len(validation),
         )
-    return training, validation
+    return matched, training, validation
 
 
 def _default_preset(
@@ -229,6 +247,7 @@ def _inherit(initial: SavedModel, chosen: Mapping[str, Any]) -> dict[str, Any]:
     spec = initial.spec
     architecture = {"architecture": architecture_name(spec.architecture)}
     inherited = architecture | asdict(spec.architecture) | asdict(spec.inputs.config)  # type: ignore[call-overload]
+    inherited["tokenizer"] = spec.tokenizer.kind
     same = chosen.items() >= architecture.items() or "architecture" not in chosen
     asked = Settings.of({**inherited, **chosen}).flat() if same else chosen
     for name, value in inherited.items():  # the architecture is the first
@@ -246,6 +265,12 @@ def _check(
         raise InputError("epochs=0 is for --init MODEL with self_critical_epochs above 0.")
     if request.glove and settings.words.embedding != "glove":
         raise InputError("--glove conflicts with embedding=random. Leave one of them out.")
+    words = settings.words
+    if words.embedding == "glove" and words.tokenizer != "words" and (request.glove or not initial):
+        raise InputError(
+            f"GloVe has vectors for words, and this model's tokenizer is {words.tokenizer}. Train "
+            "without it (--set embedding=random), or a new model with --set tokenizer=words."
+        )
     if initial:
         _check_store(initial, store)
 
@@ -260,37 +285,6 @@ def _check_store(initial: SavedModel, store: FeatureStore) -> None:
                 f"{initial.path} cannot read the store {store.path}: {reason}. Make a store as the "
                 f"model's was made: extract-features --backbones {names} --mode {mode} --out NEW"
             )
-
-
-def _choose_words(
-    corpus: Corpus, settings: Settings, glove: Path | None, initial: SavedModel | None
-) -> tuple[Vocabulary, Vectors, Settings]:
-    """The vocabulary, GloVe's vectors for its new words, and the settings with their width."""
-    known = initial.spec.vocabulary.words if initial else []
-    # Self-critical training alone would never sample a new word, so it adds none.
-    frequent = corpus.frequent_words(settings.words.min_count) if settings.training.epochs else []
-    taken = set(known)
-    words = [word for word in frequent if word not in taken]
-    vectors: Vectors = {}
-    if glove:
-        vectors, width = read_glove(glove, words)
-        log.info("GloVe (%d-d) has %d of %d words.", width, len(vectors), len(words))
-        if initial and width != settings.model.word_width:
-            raise InputError(
-                f"{glove} has vectors of width {width}, and {initial.path} was not trained with "
-                "such vectors. Leave --glove out."
-            )
-        if settings.words.glove_words_only:
-            words = [word for word in words if word in vectors]
-        settings = replace(settings, model=replace(settings.model, word_width=width))  # type: ignore[type-var]
-    if not known and not words:
-        raise InputError(
-            f"No word is in the training captions {settings.words.min_count} times"
-            f"{' and in GloVe' if glove else ''}. Use --set min_count=1, or --config tiny."
-        )
-    if initial:
-        log.info("Adding %d words to the %d of %s.", len(words), len(known), initial.path)
-    return Vocabulary(known + words), vectors, settings
 
 
 @torch.no_grad()
@@ -308,7 +302,7 @@ def _initialise(spec: ModelSpec, vectors: Vectors, initial: SavedModel | None) -
     elif vectors:
         table.mul_(float(np.stack(list(vectors.values())).std()))
     for word, vector in vectors.items():
-        table[spec.vocabulary.numbers[word]] = torch.from_numpy(vector)
+        table[spec.tokenizer.numbers[word]] = torch.from_numpy(vector)
     return network
 
 

@@ -11,7 +11,7 @@ import torch
 from caption.batches import CaptionBatch, RegionBatch, pinned, to_device
 from caption.inputs import read_records
 from caption.saved_model import ModelSpec
-from caption.training.corpus import NumberedCorpus
+from caption.training.corpus import EncodedCorpus
 from caption.training.microbatches import Microbatch
 from caption.training.region_dropout import RegionDropout
 from extract.store.record import Record
@@ -33,7 +33,7 @@ class Batch:
 @dataclass(frozen=True, eq=False)
 class Loader:
     store: FeatureStore
-    corpus: NumberedCorpus
+    corpus: EncodedCorpus
     spec: ModelSpec
     device: torch.device
 
@@ -45,7 +45,8 @@ class Loader:
         def load(part: Microbatch) -> Batch:
             inputs, limit = self.spec.inputs, self.spec.decoding.max_length
             records = [self._read(self.corpus.keys[i]) for i in part.images]
-            captions = CaptionBatch.of([self.corpus.targets(i, limit) for i in part.images])
+            targets = [self.corpus.targets(i, limit) for i in part.images]
+            captions = CaptionBatch.of(targets, self.spec.tokenizer.boundary)
             views = dropout.batch(part, records) if dropout else inputs.batch(records)
             return pinned(Batch(part, views, captions), self.device)
 

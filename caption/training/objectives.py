@@ -3,7 +3,7 @@
 Shapes: B images, K samples per image, P steps of all captions, V tokens.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -17,12 +17,11 @@ from caption.batches import CaptionBatch, to_device
 from caption.decoding.beam import beam_search
 from caption.decoding.rules import DecodingConfig, Hypothesis
 from caption.decoding.sampling import sample
-from caption.metrics.cider import CiderD
 from caption.models.interface import Captioner
-from caption.text.vocabulary import BOUNDARY, UNKNOWN
-from caption.training.corpus import NumberedCorpus
+from caption.training.corpus import EncodedCorpus
 from caption.training.loading import Batch
 from caption.training.microbatches import Microbatch
+from caption.training.reward import Reward
 from multiview_core.errors import InputError
 
 Measures = dict[str, Tensor]
@@ -76,30 +75,11 @@ class CrossEntropy:
         return Outcome(len(batch.captions.targets), losses)
 
 
-def tokens(hypothesis: Hypothesis) -> list[int]:
-    return hypothesis.words + [BOUNDARY] * hypothesis.finished
-
-
-class Reward:
-    """CIDEr-D with the training set's document frequencies. The end counts as a word: without
-    it, captions learn to stop on "a" or "with"."""
-
-    def __init__(self, corpus: NumberedCorpus) -> None:
-        self._cider = CiderD(
-            [[[*words, BOUNDARY] for words in corpus.references(i)] for i in range(len(corpus))]
-        )
-
-    def __call__(self, images: np.ndarray, captions: Sequence[Sequence[Hypothesis]]) -> np.ndarray:
-        """[B, K], for K captions of each image."""
-        flat = [tokens(caption) for group in captions for caption in group]
-        return self._cider.score(flat, images.repeat(len(captions[0]))).reshape(len(images), -1)
-
-
 class SelfCritical:
     def __init__(
-        self, config: SelfCriticalConfig, corpus: NumberedCorpus, decoding: DecodingConfig
+        self, config: SelfCriticalConfig, corpus: EncodedCorpus, decoding: DecodingConfig
     ) -> None:
-        self.config, self.reward = config, Reward(corpus)
+        self.config, self.reward, self.tokenizer = config, Reward(corpus), corpus.tokenizer
         self.decoding = DecodingConfig(beam=1, max_length=decoding.max_length)
         self.beam = replace(decoding, beam=config.samples)
 
@@ -121,11 +101,13 @@ class SelfCritical:
         torch.clear_autocast_cache()  # weights that were cast without gradients would get none
         advantages = torch.tensor(rewards - baselines, dtype=torch.float32, device=device)
 
-        captions = to_device(CaptionBatch.of([[tokens(s) for s in row] for row in samples]), device)
+        tokenizer = self.tokenizer
+        targets = [[caption.targets(tokenizer) for caption in row] for row in samples]
+        captions = to_device(CaptionBatch.of(targets, tokenizer.boundary), device)
         scored = network.score(encoded, captions)
         logits = scored.logits.float()
-        logits[:, UNKNOWN] = -torch.inf  # the tokens that sampling forbids
-        logits[:, BOUNDARY].masked_fill_(captions.position == 0, -torch.inf)
+        logits[:, tokenizer.unwritten] = -torch.inf  # the tokens that sampling forbids
+        logits[:, tokenizer.boundary].masked_fill_(captions.position == 0, -torch.inf)
         surprise = F.cross_entropy(logits, captions.targets, reduction="none")
         loss = (surprise * advantages.flatten()[captions.caption_of]).mean()
         reward = torch.tensor(rewards.mean(), dtype=torch.float32, device=device)
@@ -136,17 +118,20 @@ class SelfCritical:
         self, network: Captioner, encoded: Any, part: Microbatch, seed: int, device: torch.device
     ) -> list[list[Hypothesis]]:
         """Each image's samples, and after them its greedy caption if that is the baseline."""
-        images, count, steps = len(part.images), self.config.samples, self.decoding.max_length + 1
-        greedy = self.config.baseline == "greedy"
+        images, count, tokenizer = len(part.images), self.config.samples, self.tokenizer
+        steps, greedy = self.decoding.steps(tokenizer), self.config.baseline == "greedy"
         if self.config.sampler == "random":
             generator = torch.Generator(device).manual_seed(seed)
             draws = torch.rand(len(part.whole), count, steps, generator=generator, device=device)
             draws = F.pad(draws[part.rows], (0, 0, 0, int(greedy)))
             decoder = network.start(encoded, count + greedy, steps)
-            return sample(decoder, draws, self.decoding, greedy=greedy)
-        found = beam_search(network.start(encoded, count, steps), images, self.beam, device, count)
+            return sample(decoder, tokenizer, draws, self.decoding, greedy=greedy)
+        decoder = network.start(encoded, count, steps)
+        found = beam_search(decoder, tokenizer, images, self.beam, device, count)
         found = [(captions * count)[:count] for captions in found]  # a beam may find fewer
         if not greedy:
             return found
-        best = beam_search(network.start(encoded, 1, steps), images, self.decoding, device)
+        best = beam_search(
+            network.start(encoded, 1, steps), tokenizer, images, self.decoding, device
+        )
         return [captions + one for captions, one in zip(found, best, strict=True)]

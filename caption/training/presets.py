@@ -5,6 +5,7 @@ from typing import Any
 from caption.models.interface import Architecture
 
 _SMALL: dict[str, Any] = {
+    "tokenizer": "subwords",
     "width": 256,
     "heads": 4,
     "encoder_blocks": 1,
@@ -98,6 +99,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "steering_width": 16,
     },
 }
+
+FITTED_LENGTH = ("tiny", "small", "finetune")
+"""These presets raise their `max_length` to fit the captions, unless it is given."""
 
 TINY_BELOW, PAPER_FROM = 500, 20_000
 

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from caption.decoding.beam import beam_search
 from caption.metrics.cider import CiderD
 from caption.models.interface import Captioner
+from caption.text.scoring import tokenize
 from caption.training.distributed import ProcessGroup
 from caption.training.loading import Batch, Loader
 from caption.training.microbatches import Microbatch
@@ -54,7 +55,7 @@ class Validator:
             "perplexity": math.exp(min(loss / tokens, 700)),
         }
 
-    def _score(self, network: Captioner, batch: Batch) -> tuple[list[list[int]], float, int]:
+    def _score(self, network: Captioner, batch: Batch) -> tuple[list[list[str]], float, int]:
         """The captions, and the references' summed loss and number of tokens."""
         config, targets = self.loader.spec.decoding, batch.captions.targets
         encoded = network.encode(batch.views)
@@ -62,6 +63,7 @@ class Validator:
         loss = F.cross_entropy(logits.float(), targets, reduction="sum").item()
         if not math.isfinite(loss):
             raise FloatingPointError
-        decoder = network.start(encoded, config.beam, config.max_length + 1)
-        found = beam_search(decoder, len(batch.part.images), config, self.loader.device)
-        return [best.words for best, *_ in found], loss, len(targets)
+        tokenizer = self.loader.spec.tokenizer
+        decoder = network.start(encoded, config.beam, config.steps(tokenizer))
+        found = beam_search(decoder, tokenizer, len(batch.part.images), config, self.loader.device)
+        return [tokenize(tokenizer.decode(best.tokens)) for best, *_ in found], loss, len(targets)

@@ -5,13 +5,11 @@ The first layer is the primary's, which is the one that words attend to.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from caption.explaining import Explanation
 from caption.inputs import ModelInputs
-from caption.text.scoring import detokenize
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record
 from pipelines.report import pictures
@@ -79,17 +77,14 @@ def make_card(
     explanation: Explanation,
     comparison: Comparison | None,
 ) -> Card:
-    words = explanation.words
-    prefixes = [detokenize(words[:count]) for count in range(len(words) + 1)]
-    pieces = [longer[len(shorter) :] for shorter, longer in pairwise(prefixes)]
-    written = [piece.strip() for piece in pieces] + [END] * explanation.finished
+    written = [word.strip() for word in explanation.words] + [END] * explanation.finished
     groups = [inputs.views] if inputs.box_source else [(view,) for view in inputs.views]
     windows = () if explanation.windows is None else explanation.windows
     return Card(
         key,
         pictures.thumbnail(pixels),
         pixels.shape[:2],
-        pieces,
+        explanation.words,
         explanation.score,
         comparison,
         [_layer(inputs, views, records) for views in groups],

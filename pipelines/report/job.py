@@ -11,7 +11,6 @@ from caption.captioning import Features, SamplingOptions
 from caption.data import CaptionFiles
 from caption.explaining import explain
 from caption.saved_model import SavedModel, architecture_name
-from caption.text.scoring import detokenize
 from caption.training.run_folder import METRICS_NAME, Progress
 from extract.boxes import read_boxes
 from extract.extractor import Extracted
@@ -108,7 +107,7 @@ def write_report(
                 skipped.append(Skipped(key, "it has changed since its features were extracted"))
             else:
                 explained = explain(writer, records, config)
-                text = detokenize(explained.words)
+                text = "".join(explained.words)
                 comparison = references.compare(key, text) if references else None
                 pixels = image.pixels[THUMBNAIL]
                 cards.append(
@@ -164,7 +163,7 @@ def _facts(model: SavedModel, beam: int) -> dict[str, str]:
         "architecture": architecture_name(model.spec.architecture),
         "views": ", ".join(model.spec.inputs.names),
         "parameters": f"{parameters:,}",
-        "vocabulary": f"{len(model.spec.vocabulary.words):,}",
+        "vocabulary": f"{len(model.spec.tokenizer.vocabulary):,}",
         "beam": str(beam),
     }
 

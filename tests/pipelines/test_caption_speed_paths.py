@@ -66,7 +66,7 @@ def test_each_precision_writes_and_explains_the_learnt_captions(toy, dtype):
     before, writer = model.fingerprint(), CaptionWriter([model], CPU, dtype)
     assert write(writer, images) == list(captions.values())
     explained = explain(writer, images[0][0], writer.decoding(SamplingOptions()))
-    assert " ".join(explained.words) == captions["000.jpg"]
+    assert "".join(explained.words) == captions["000.jpg"]
     assert explained.maps["guided"][0].sum(axis=1) == pytest.approx(1, abs=1e-4)
     assert model.fingerprint() == before
 

@@ -69,7 +69,9 @@ def test_equal_grids_of_a_umv_store_are_aligned(photos, trained, offline_views, 
 def test_one_view_tells_only_half(truth):
     run("caption-train", *sets(epochs=10, views="a"))
     assert read("run/config.json")["encoder"] == "single"
-    assert 0.2 < accuracy(truth) < 0.8
+    found = lines(run("caption-images", "--features", "features").stdout)
+    assert all(line["caption"].split()[:2] == truth[line["image"]].split()[:2] for line in found)
+    assert accuracy(truth) < 0.8
 
 
 def test_the_best_epoch_is_kept_and_curves_are_written(truth, monkeypatch):
@@ -136,7 +138,7 @@ def test_a_finished_run_is_left_alone_and_other_settings_are_refused(truth):
     assert "other data" in run("caption-train", *sets(epochs=1), status=2).stderr
     assert Path("run/model.safetensors").stat().st_mtime_ns == before
     run("caption-train", *sets(epochs=2), "--overwrite")
-    assert "wolf" in read("run/model.json")["vocabulary"]
+    assert " wolf" in read("run/model.json")["vocabulary"]
 
 
 def test_a_non_finite_loss_stops_with_the_last_good_state(truth, monkeypatch):
@@ -206,7 +208,8 @@ def test_fine_tuning_grows_the_vocabulary(truth, tmp_path, monkeypatch):
     )
     run("caption-train", "--init", "../run", *sets(learning_rate=3e-3))
     old = read("../run/model.json")["vocabulary"]
-    assert read("run/model.json")["vocabulary"] == [*old, "zebra", "émeu"]
+    new = read("run/model.json")["vocabulary"]
+    assert new[: len(old)] == old and {" zebra", " émeu", "é"} <= set(new[len(old) :])
     assert accuracy(own) > 0.9
 
 
@@ -217,7 +220,8 @@ def test_fine_tuning_grows_the_vocabulary(truth, tmp_path, monkeypatch):
         (sets(encoder="single"), "views=NAME"),
         (sets(views="a,c"), "no view 'c'"),
         (sets(views="a", primary="b"), "not among"),
-        (sets(min_count=1000), "min_count=1"),
+        (sets(min_count=1000, tokenizer="words"), "min_count=1"),
+        (sets(embedding="glove", tokenizer="subwords"), "--set tokenizer=words"),
         (["--config", "huge"], "neither a file nor a preset"),
         (["--features", "nowhere"], "not a feature store"),
         (["--device", "cuda:99"], "no device"),

@@ -14,9 +14,14 @@ from caption.decoding.rules import DecodingConfig
 from caption.decoding.sampling import sample
 from caption.models.freezing import freeze
 from caption.precision import autocast
-from caption.text.vocabulary import BOUNDARY
 from tests.caption.models import mock_cuda
-from tests.caption.models.captioners import KINDS, TRANSFORMERS, Case
+from tests.caption.models.captioners import (
+    BOUNDARY,
+    KINDS,
+    TRANSFORMERS,
+    WORDS,
+    Case,
+)
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 CONFIG = DecodingConfig(beam=3, max_length=7, no_repeat_ngram=2, length_penalty=0.5)
@@ -34,13 +39,15 @@ def write(networks, views, device=CPU):
         return members[0] if len(members) == 1 else EnsembleDecoder(members)
 
     with torch.no_grad():
-        found = beam_search(start(), 6, CONFIG, device, 2)
-        found += sample(start(), to_device(DRAWS, device), CONFIG, greedy=True)
+        found = beam_search(start(), WORDS, 6, CONFIG, device, 2)
+        found += sample(start(), WORDS, to_device(DRAWS, device), CONFIG, greedy=True)
     return [caption for image in found for caption in image]
 
 
 def assert_same(found, expected):
-    assert [(it.words, it.finished) for it in found] == [(it.words, it.finished) for it in expected]
+    assert [(it.tokens, it.finished) for it in found] == [
+        (it.tokens, it.finished) for it in expected
+    ]
     scores = [it.log_probability for it in expected]
     assert [it.log_probability for it in found] == pytest.approx(scores, abs=1e-3)
 
@@ -58,7 +65,7 @@ def setting(kind, members=1):
 def test_replayed_steps_write_the_same_captions(kind, members, monkeypatch):
     networks, views = setting(kind, members)
     expected = write(networks, views)
-    assert len({len(caption.words) for caption in expected}) > 2
+    assert len({len(caption.tokens) for caption in expected}) > 2
     mock_cuda.install(monkeypatch)
     assert_same(write([freeze(network, torch.float32) for network in networks], views), expected)
     assert mock_cuda.Graph.replays > 4
@@ -87,8 +94,8 @@ def test_a_late_answer_still_ends_the_search(monkeypatch):
 
     monkeypatch.setattr(finishing, "send_to_host", late)
     decoder = network.start(network.encode(views), 3, 41)
-    found = beam_search(decoder, 6, DecodingConfig(max_length=40), CPU)
-    assert {len(best.words) for (best,) in found} == {1}
+    found = beam_search(decoder, WORDS, 6, DecodingConfig(max_length=40), CPU)
+    assert {len(best.tokens) for (best,) in found} == {1}
     assert 2 < decoder.position < 6
 
 

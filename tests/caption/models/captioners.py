@@ -8,7 +8,10 @@ import torch
 from caption.batches import CaptionBatch, RegionBatch
 from caption.models.recurrent.config import DafConfig, StlConfig, VaeConfig
 from caption.models.transformer import TransformerConfig
+from caption.text.tokenizer import Tokenizer
+from caption.text.words import Words
 
+BOUNDARY, UNKNOWN, FIRST_WORD = Words.boundary, Words.unknown, Words.first
 SMALL = {"width": 16, "heads": 2, "encoder_blocks": 2, "decoder_blocks": 2, "word_width": 6}
 BEYOND_THE_PAPER = {"normalize_features": True, "box_geometry": True, "word_width": None}
 TRANSFORMERS = {
@@ -31,6 +34,17 @@ RECURRENT = {
 KINDS = TRANSFORMERS | RECURRENT
 
 
+def made_up_words(count):
+    return Words(f"w{number}" for number in range(count))
+
+
+WORDS = made_up_words(7)
+
+
+def caption_batch(images):
+    return CaptionBatch.of(images, BOUNDARY)
+
+
 def cell_boxes(rows, columns):
     corners = [(x, y, x + 1, y + 1) for y in range(rows) for x in range(columns)]
     return np.array(corners, np.float32) / np.array([columns, rows] * 2, np.float32)
@@ -39,13 +53,13 @@ def cell_boxes(rows, columns):
 @dataclass
 class Case:
     kind: str
-    vocabulary_size: int = 9
+    tokenizer: Tokenizer = WORDS
     seed: int = 0
 
     def __post_init__(self):
         config, self.widths = KINDS[self.kind]
         torch.manual_seed(self.seed)
-        self.network = config.build(self.widths, self.vocabulary_size).eval().requires_grad_(False)
+        self.network = config.build(self.widths, len(self.tokenizer)).eval().requires_grad_(False)
         self.network.output.weight.mul_(4)  # decided preferences, so that ties are unlikely
         for name, weight in self.network.named_parameters():
             if name.endswith(
@@ -86,5 +100,5 @@ class Case:
 
     def teacher_forced(self, images, captions):
         """Log-probabilities [steps, V] for each caption, given captions by image."""
-        logits = self.network.score(self.encode(images), CaptionBatch.of(captions)).logits
+        logits = self.network.score(self.encode(images), caption_batch(captions)).logits
         return logits.log_softmax(-1).split([len(one) for image in captions for one in image])

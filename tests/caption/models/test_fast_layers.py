@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from caption.batches import CaptionBatch
 from caption.decoding.memory import Recycler
 from caption.models import linear, onednn, transformer
 from caption.models.attention import Sources, attend
@@ -18,9 +17,9 @@ from caption.models.freezing import freeze
 from caption.models.linear import Int8Linear, Linear
 from caption.precision import autocast
 from multiview_core.errors import InputError
-from tests.caption.models.captioners import KINDS, TRANSFORMERS, Case
+from tests.caption.models.captioners import KINDS, TRANSFORMERS, Case, caption_batch
 
-CAPTIONS = CaptionBatch.of([[[2, 3, 4, 0]]] * 5)
+CAPTIONS = caption_batch([[[2, 3, 4, 0]]] * 5)
 
 needs_int8 = pytest.mark.skipif(not onednn.offers(torch.int8), reason="needs oneDNN's int8")
 

@@ -4,10 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from caption.batches import CaptionBatch
 from caption.models.interface import WINDOW
-from caption.text.vocabulary import BOUNDARY
-from tests.caption.models.captioners import KINDS, TRANSFORMERS, Case
+from tests.caption.models.captioners import BOUNDARY, KINDS, TRANSFORMERS, Case, caption_batch
 
 
 @pytest.fixture(params=KINDS)
@@ -26,7 +24,7 @@ def test_cached_decoding_equals_teacher_forcing_through_reorders_and_drops(case)
         assert_close(cached.flatten(0, 1), torch.stack([scores[-1] for scores in whole]))
 
         parents = torch.randint(latest.shape[1], (len(images), width))
-        latest = torch.randint(1, case.vocabulary_size, parents.shape)
+        latest = torch.randint(1, len(case.tokenizer), parents.shape)
         decoder.reorder(parents)
         prefixes = [
             [[*row[parent], word] for parent, word in zip(above, words, strict=True)]
@@ -77,7 +75,7 @@ def test_every_view_matters(case):
 @pytest.mark.parametrize("training", [True, False], ids=["cross-entropy", "self-critical"])
 def test_every_parameter_gets_a_finite_gradient(case, training):
     network = case.network.train(training).requires_grad_(True)
-    captions = CaptionBatch.of([[[2, 3, 0]], [[4, 0], [5, 6, 7, 0]], [[8, 0]]])
+    captions = caption_batch([[[2, 3, 0]], [[4, 0], [5, 6, 7, 0]], [[8, 0]]])
     scored = network.score(case.encode([case.image() for _ in range(3)]), captions)
     loss = torch.nn.functional.cross_entropy(scored.logits, captions.targets)
     sum(scored.losses.values(), loss).backward()
@@ -88,7 +86,7 @@ def test_every_parameter_gets_a_finite_gradient(case, training):
 def test_attention_maps_are_distributions_over_real_regions(case):
     views, maps = case.views([case.image() for _ in range(3)]), {}
     encoded = case.network.encode(views, maps)
-    case.network.score(encoded, CaptionBatch.of([[[2, 3, 0]]] * 3), maps)
+    case.network.score(encoded, caption_batch([[[2, 3, 0]]] * 3), maps)
     maps.pop((WINDOW, 0), None)
     if case.kind in TRANSFORMERS:
         encoder = {"view:1", "view:2"} if case.kind == "umv" else {"regions"}

@@ -11,7 +11,7 @@ from torch.distributions import Bernoulli, Normal
 from torch.distributions import kl_divergence as reference_kl
 from torch.testing import assert_close
 
-from caption.batches import CaptionBatch, Packing
+from caption.batches import Packing
 from caption.models.interface import WINDOW
 from caption.models.recurrent import steps
 from caption.models.recurrent.gaussian_filter import Window, filter_matrix
@@ -19,7 +19,7 @@ from caption.models.recurrent.losses import discriminative_loss
 from caption.models.recurrent.steps import Steps
 from caption.models.recurrent.transformation import BICUBIC, PACE, sampling_matrix
 from caption.models.recurrent.variational import kl_divergence
-from tests.caption.models.captioners import GRID, Case, cell_boxes
+from tests.caption.models.captioners import GRID, Case, caption_batch, cell_boxes
 
 ROWS, COLUMNS = SIZE = 4, 6
 IDENTITY = torch.eye(2, 3)[None]
@@ -111,7 +111,7 @@ def test_the_kl_term_is_torchs(image):
 
 
 def test_the_discriminative_loss_is_equation_11(image):
-    captions = CaptionBatch.of(CAPTIONS)
+    captions = caption_batch(CAPTIONS)
     logits = torch.randn(len(captions.targets), 9, requires_grad=True)
     flat, total = [caption for own in CAPTIONS for caption in own], 0
     for words, rows in zip(flat, logits.split(list(map(len, flat))), strict=True):
@@ -123,7 +123,7 @@ def test_the_discriminative_loss_is_equation_11(image):
 
 
 def test_the_reader_is_torchs_bidirectional_lstm_on_each_prefix():
-    reader, captions = Case("ric-stl").network.reader, CaptionBatch.of(CAPTIONS)
+    reader, captions = Case("ric-stl").network.reader, caption_batch(CAPTIONS)
     stock = nn.LSTM(6, 5, bidirectional=True).requires_grad_(False)
     back = reader.back_input, reader.back_hidden
     ours = [
@@ -143,7 +143,7 @@ def test_the_reader_is_torchs_bidirectional_lstm_on_each_prefix():
 
 @pytest.mark.parametrize("kind", ["ric-stl", "ric-daf", "ric-vae"])
 def test_the_caption_alone_trains_theta_the_kernel_the_filter_and_both_directions(kind):
-    case, captions = Case(kind), CaptionBatch.of(CAPTIONS)
+    case, captions = Case(kind), caption_batch(CAPTIONS)
     network = case.network.requires_grad_(True)
     logits = network.score(case.encode([case.image() for _ in CAPTIONS]), captions).logits
     F.cross_entropy(logits, captions.targets).backward()
@@ -177,7 +177,7 @@ def test_a_glance_is_equation_8_on_the_map_that_it_never_forms():
 
 def test_sampled_attention_has_the_gradient_of_equation_10_on_average(monkeypatch):
     """Every pair of cells that two steps could draw, weighted by its chance."""
-    case, captions = Case("ric-stl"), CaptionBatch.of([[[2, 0]]])
+    case, captions = Case("ric-stl"), caption_batch([[[2, 0]]])
     network, image = case.network.train().requires_grad_(True), case.image()
     for module in network.modules():
         module.p = 0.0
@@ -219,7 +219,7 @@ def test_the_regularisers_are_those_of_equation_14_for_each_caption():
             logits = variational.paint(F.gelu(variational.canvas(summary)).view(6, -1))
             pixels = Bernoulli(logits=logits, validate_args=False).log_prob(feature_map.inputs[0])
             totals[1] -= pixels[feature_map.present[0]].sum()
-    losses = network.score(case.encode(images), captions := CaptionBatch.of(CAPTIONS)).losses
+    losses = network.score(case.encode(images), captions := caption_batch(CAPTIONS)).losses
     expected = totals * network.config.beta / len(captions.targets)
     # The two sides add up the same terms in different orders, which rounds differently by CPU.
     found = torch.stack([losses["kl"], losses["reconstruction"]])
@@ -239,7 +239,7 @@ def test_the_window_is_where_the_context_comes_from():
     image = [
         (np.random.default_rng(0).random((6, n)).astype("f2"), cell_boxes(*GRID)) for n in (5, 7)
     ]
-    case.network.score(case.encode([image]), CaptionBatch.of([[[2, 0]]]), maps)
+    case.network.score(case.encode([image]), caption_batch([[[2, 0]]]), maps)
     left, right, top, bottom = 5 / 6 - 1 / 16, 5 / 6 + 1 / 16, 1 / 8, 3 / 8
     expected = torch.tensor([left, top, right, top, right, bottom, left, bottom])
     assert_close(maps[WINDOW, 0], expected.expand(1, 1, 2, 8))
@@ -248,7 +248,7 @@ def test_the_window_is_where_the_context_comes_from():
 
 @pytest.mark.parametrize("kind", ["ric-daf", "ric-vae"])
 def test_captions_that_only_round_a_step_up_change_nothing(kind, monkeypatch):
-    case, captions, found = Case(kind), CaptionBatch.of(CAPTIONS), {}
+    case, captions, found = Case(kind), caption_batch(CAPTIONS), {}
     network, images = case.network.requires_grad_(True), [case.image() for _ in CAPTIONS]
     for sizes, expected in {8: [5, 4, 3, 1, 1], 2: [5, 5, 3, 3, 3]}.items():
         monkeypatch.setattr(steps, "SIZES", sizes)

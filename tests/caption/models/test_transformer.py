@@ -4,8 +4,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from caption.models.transformer import TransformerConfig
-from caption.text.vocabulary import UNKNOWN
-from tests.caption.models.captioners import SMALL, Case
+from tests.caption.models.captioners import SMALL, UNKNOWN, Case
 
 
 @pytest.mark.parametrize(("blocks", "millions"), [(2, 25.1), (4, 39.8), (6, 54.5), (8, 69.2)])

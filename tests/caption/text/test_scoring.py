@@ -1,8 +1,12 @@
+import unicodedata
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caption.text.scoring import detokenize, tokenize
+from caption.text import treebank
+from caption.text.scoring import tokenize
+from caption.text.treebank import detokenize
 from tests.caption.coco_oracle import ptb, real_captions
 
 EXAMPLES = {
@@ -23,11 +27,19 @@ EXAMPLES = {
     "AT&T, b&w &amp; #1 at 50%": "at&t b & w & # 1 at 50 %",
     "Wow!! Why? :)": "wow !! why :-rrb-",
     "See www.example.com or a@example.org.": "see www.example.com or a@example.org",
-    "Ein Café, Straße, ¿qué?": "ein café straße ¿ qué",
-    "Собака, हिन्दी, 中文.": "собака हिन्दी 中文",
-    "A cafe\u0301, a ta\xadble 😀 for £5": "a cafe\u0301 a table for # 5",
+    "Ein Café, Straße. Собака, हिन्दी.": "ein café straße собака हिन्दी",
+    "A ta\xadble 😀 for £5 • see § 2": "a table for # 5 • see § 2",
     "...": "",
     "x": "x",
+}
+# Each text with its words in the scores, and in PTB.
+DEPARTURES = {
+    "A cafe\u0301": ("a café", "a cafe\u0301"),
+    "¿Qué? दौड़ता। أسود، يركض": ("qué दौड़ता أسود يركض", "¿ qué दौड़ता । أسود ، يركض"),
+    "小狗。": ("小 狗", "小狗 。"),
+    "コーヒー2杯とTea": ("コ ー ヒ ー 2 杯 と tea", "コーヒー2杯とtea"),
+    "สุนัขวิ่ง": ("สุ นั ข วิ่ ง", "สุนัขวิ่ง"),
+    "İki": ("iki", "i\u0307ki"),
 }
 VOCABULARY = """
     a dog man is ca do it 's n't 're 've 'll 'd 'm -lrb- -rrb- -lsb- -rsb- t-shirt o'clock u.s. st.
@@ -44,6 +56,14 @@ def test_the_examples_are_what_ptb_gives():
     assert ptb(list(EXAMPLES)) == [expected.split() for expected in EXAMPLES.values()]
 
 
+def test_scores_depart_from_ptb_outside_english_and_the_words_tokenizer_does_not():
+    for (text, (ours, theirs)), found in zip(
+        DEPARTURES.items(), ptb(list(DEPARTURES)), strict=True
+    ):
+        assert tokenize(text) == ours.split()
+        assert treebank.tokenize(text) == theirs.split() == found
+
+
 @pytest.mark.parametrize("gap", ["\r", "\n", "\v", "\f", "\x85", "\u2028", "\u2029", "\0", "\xa0"])
 def test_line_breaks_and_control_characters_only_separate_words(gap):
     assert tokenize(f"a{gap}dog.{gap}") == ["a", "dog"]
@@ -58,7 +78,7 @@ def test_any_text_gives_whole_words(text):
 
 @given(st.text(st.characters(categories=["Ll", "Lo"]), min_size=1))
 def test_letters_of_any_script_survive(word):
-    assert "".join(tokenize(f"{word}, ")) == word.lower()
+    assert "".join(tokenize(f"{word}, ")) == unicodedata.normalize("NFC", word).lower()
 
 
 def test_detokenize_reads_naturally():
