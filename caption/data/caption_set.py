@@ -32,7 +32,7 @@ class CaptionSet:
     def match(self, keys: Iterable[Key], *, report: bool = True) -> dict[Key, CaptionedImage]:
         """Pair image keys, or the ids of a results file, with captioned images, one to one."""
         wanted = list(dict.fromkeys(keys))
-        matched = self._pair(wanted)
+        matched = self.pair(wanted)
         if not matched:
             raise InputError(
                 f"No caption matches an image. The captions are for "
@@ -62,7 +62,8 @@ class CaptionSet:
             raise InputError(self._explain_empty(split, matched))
         return sorted(keys, key=lambda key: (isinstance(key, str), key))
 
-    def _pair(self, keys: list[Key]) -> dict[Key, CaptionedImage]:
+    def pair(self, keys: list[Key]) -> dict[Key, CaptionedImage]:
+        """Do as `match` does, but report nothing, even if nothing matches."""
         by_name = {image.name: image for image in self.images}
         by_id: dict[str | int, CaptionedImage | None] = {}  # None where images share an id
         for image in self.images:

@@ -84,13 +84,11 @@ def _assign(name: str, draft: _Draft, split: str | None, path: Path) -> None:
 def _apply_list(file: ParsedFile, drafts: dict[str, _Draft]) -> None:
     listed = list(dict.fromkeys(record.name for record in file.records))
     known = CaptionSet(CaptionedImage(name, draft.id, (), None) for name, draft in drafts.items())
-    try:
-        matched = known.match(listed, report=False)
-    except InputError:
+    if not (matched := known.pair(listed)):
         raise InputError(
             f"No image in the split list {file.path} has a caption. It names "
             f"{show_keys(listed)}; the captions are for {show_keys(drafts)}."
-        ) from None
+        )
     for record in file.records:
         if image := matched.get(record.name):
             _assign(image.name, drafts[image.name], record.split, file.path)

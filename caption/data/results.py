@@ -10,7 +10,7 @@ from typing import Any
 
 from caption.data.columns import Columns
 from caption.data.folders import visible_files
-from caption.data.formats import json_records, parse_file, sidecars
+from caption.data.formats import json_files, parse_file, sidecars
 from caption.data.records import MAX_CAPTION_CHARACTERS, NotCaptionsError, TextFile, warn_of
 from multiview_core.errors import InputError
 from multiview_core.files.keys import is_image_name, show_keys
@@ -49,11 +49,11 @@ def read_results(path: Path) -> dict[str | int, str]:
 
 def _read_file(path: Path) -> Iterator[_Result]:
     file = TextFile(path, read_text(path), Columns())
-    if json_records.is_json_lines(file):
-        items = json_records.json_lines(file)
+    if json_files.is_json_lines(file):
+        items = json_files.json_lines(file)
     elif file.json is not None:
         listed = file.json if isinstance(file.json, list) else [file.json]
-        items = json_records.objects(listed, f"{path}, record")
+        items = json_files.objects(listed, f"{path}, record")
     else:
         return _read_table(file)
     return (_read_object(item, where) for where, item in items)
@@ -69,7 +69,7 @@ def _read_object(item: dict[str, Any], where: str) -> _Result:
     image, caption = item[fields[found.image]], item[fields[found.captions[0]]]
     if not isinstance(caption, str):
         raise InputError(f"{where} needs one caption as text, but has {caption!r:.60}.")
-    return json_records.identifier(image, where), caption, where
+    return json_files.identifier(image, where), caption, where
 
 
 def _read_table(file: TextFile) -> Iterator[_Result]:

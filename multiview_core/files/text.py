@@ -48,8 +48,8 @@ def decode_text(content: bytes, origin: str, *, file_names: bool = False) -> str
         text = content.decode(errors="surrogateescape")
     elif encoding is None:
         raise InputError(
-            f"{origin} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8. If it is "
-            "an archive, a spreadsheet or a Parquet file, unpack it or save it as CSV or JSON."
+            f"{origin} is not text in UTF-8, UTF-16 or Windows-1252, or it holds NUL bytes. Save "
+            "it as UTF-8. Unpack an archive, and save a spreadsheet or Parquet file as CSV or JSON."
         )
     else:
         text = readings[encoding]

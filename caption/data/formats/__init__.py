@@ -7,16 +7,16 @@ Sidecars and tars are not single text files, so `caption.data.folders` calls the
 from pathlib import Path
 
 from caption.data.columns import Columns
-from caption.data.formats import coco, flickr, json_records, tables, webdataset
+from caption.data.formats import flickr, json_files, tables, webdataset
 from caption.data.records import NotCaptionsError, ParsedFile, TextFile
 from caption.data.splits import split_in_name
 from multiview_core.files.text import read_text
 
 READERS = (
-    json_records.read_json_lines,
-    coco.read_coco,
-    json_records.read_image_map,
-    json_records.read_record_list,  # refuses all other JSON, so JSON formats go above it
+    json_files.read_json_lines,
+    json_files.read_coco,
+    json_files.read_image_map,
+    json_files.read_record_list,  # refuses all other JSON, so JSON formats go above it
     webdataset.read_tar_list,
     tables.read_with_header,
     flickr.read_token_file,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from caption.data.columns import Columns, parse_split
-from caption.data.formats.json_records import captions_in
+from caption.data.formats.json_files import captions_in
 from caption.data.formats.sidecars import caption_lines, pair_sidecars
 from caption.data.records import CaptionRecord, NotCaptionsError, ParsedFile, TextFile
 from multiview_core.errors import InputError

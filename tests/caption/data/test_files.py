@@ -148,7 +148,11 @@ def test_a_stray_quote_swallows_no_rows(write):
         ("c", '{"image": "a.jpg", "caption": "Dog"}\n{"image": "b', "line 2 is not valid JSON"),
         ("c", '```json\n[{"image": "a.jpg", "caption": "Dog"}]\n```', "not valid JSON.*line 1"),
         ("c", [{"image": "a.jpg", "caption": {"en": "Dog"}}], "record 1 needs a caption's text"),
-        ("c", {"annotations": [{"image_id": 1, "bbox": []}]}, "without captions"),
+        (
+            "c",
+            {"annotations": [{"image_id": 1, "bbox": []}]},
+            "'image_id', 'bbox'.*--caption-column",
+        ),
         ("c", coco({1: "a.jpg", "1": "b.jpg"}), "share the id"),
         ("names.txt", "a.jpg\nb.jpg\n", "put train, val or test in its file name"),
         ("test.txt", "a.jpg\nb.jpg\n", "Give the caption file too"),

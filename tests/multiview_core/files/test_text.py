@@ -63,7 +63,7 @@ def test_windows_1252_is_read_with_a_warning(read, text, caplog):
     ids=["zip", "gzip", "nul", "russian", "chinese"],
 )
 def test_what_is_not_text_is_refused(read, content):
-    with pytest.raises(InputError, match=r"Save it as UTF-8.*save it as CSV"):
+    with pytest.raises(InputError, match=r"Save it as UTF-8.*as CSV"):
         read(content)
 
 

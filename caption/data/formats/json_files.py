@@ -1,12 +1,13 @@
-"""Captions in JSON Lines, lists of records such as Karpathy's, and maps from image to text."""
+"""Captions in JSON: COCO, Karpathy, lists of records, JSON Lines, and maps from image to text."""
 
 import math
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from typing import Any, TypeGuard
 
-from caption.data.columns import parse_split
+from caption.data.columns import Columns, parse_split
 from caption.data.records import CaptionRecord, NotCaptionsError, ParsedFile, TextFile, warn_of
 from multiview_core.errors import InputError
 from multiview_core.files.keys import is_image_name, show_keys
@@ -20,6 +21,34 @@ _JSON_LINES = re.compile(r"\s*\{[^\n]*\}[ \t]*\n\s*[^\s,\]}]")
 
 def read_json_lines(file: TextFile) -> ParsedFile | None:
     return _read_records(file, json_lines(file)) if is_json_lines(file) else None
+
+
+def read_coco(file: TextFile) -> ParsedFile | None:
+    """Read COCO's JSON, in which `annotations` refer to `images` by id."""
+    annotations = file.json.get("annotations") if isinstance(file.json, dict) else None
+    if not _is_table(annotations) or "image_id" not in annotations[0]:
+        return None
+    by_id = replace(file, columns=Columns("image_id", file.columns.caption))
+    found = _read_records(by_id, objects(annotations, f"{file.path}, annotation")).records
+    images = _coco_images(file)
+    if images:
+        unlisted = [record.id for record in found if record.name not in images]
+        warn_of(f"{file.path}: captions whose image id has no entry under 'images'", unlisted)
+    named = [images.get(it.name, it)._replace(captions=it.captions) for it in found]
+    return ParsedFile(file.path, [*images.values(), *named])
+
+
+def _coco_images(file: TextFile) -> dict[str, CaptionRecord]:
+    """Return a record without captions for each of the file's `images`, by its id as text."""
+    images: dict[str, CaptionRecord] = {}
+    listed = file.json.get("images")
+    for where, image in objects(listed if _is_table(listed) else [], f"{file.path}, image"):
+        id = identifier(image.get("id"), where)
+        name = str(identifier(image.get("file_name") or image.get("filename") or id, where))
+        record = CaptionRecord(name, (), parse_split(image.get("split"), where), id)
+        if (first := images.setdefault(str(id), record)).name != name:
+            raise InputError(f"{where}: {first.name} and {name} share the id {id!r}.")
+    return images
 
 
 def read_image_map(file: TextFile) -> ParsedFile | None:
@@ -39,7 +68,7 @@ def read_record_list(file: TextFile) -> ParsedFile | None:
         return None
     if isinstance(data, dict):
         data = _unwrap(file, data)
-    if not is_table(data):
+    if not _is_table(data):
         raise NotCaptionsError(f"{file.path} holds no objects with an image and a caption.")
     return _read_records(file, objects(data, f"{file.path}, record"))
 
@@ -47,7 +76,7 @@ def read_record_list(file: TextFile) -> ParsedFile | None:
 def _unwrap(file: TextFile, data: dict[str, Any]) -> list[Any]:
     if file.columns.find(list(data)) and not isinstance(data.get("images"), list):
         return [data]
-    tables = {key: value for key, value in data.items() if is_table(value)}
+    tables = {key: value for key, value in data.items() if _is_table(value)}
     if "images" in tables or len(tables) == 1:
         return tables.get("images") or tables.popitem()[1]
     raise NotCaptionsError(
@@ -81,7 +110,7 @@ def is_json_lines(file: TextFile) -> bool:
     return _JSON_LINES.match(file.text) is not None
 
 
-def is_table(value: Any) -> TypeGuard[list[Any]]:
+def _is_table(value: Any) -> TypeGuard[list[Any]]:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
