@@ -18,11 +18,11 @@ from benchmarks import decoding_peers as peers
 from benchmarks import standard
 from benchmarks.harness import Report, batched, benchmark, best_of, in_turn, rate_of
 from benchmarks.plain import Plain
+from benchmarks.precision import available
 from benchmarks.standard import TOKENIZER
 from caption.captioning import CaptionWriter, Features, SamplingOptions
-from extract.tuning import processor
+from multiview_core.speed.hardware import CPU, DTYPES
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.int8}
 PREDICTIONS = 1 + (standard.STEPS - 1) * standard.BEAM
 QUICK, FULL = ((128,), (64, 32), 3), ((256, 128), (128, 64, 32, 16), 11)
 """Our batch sizes and the peers', of which the first warms up, and the rounds."""
@@ -70,12 +70,7 @@ def measure(quick: bool) -> Report:
     records, model = standard.records(max(*our_sizes, *sizes)), standard.model()
     images = [[{standard.VIEW.name: record}] for record in records]
     features = torch.from_numpy(np.stack([record.regions.features for record in records]))
-    offered = {"fp32": True, "bf16": processor.has_bf16(), "int8": processor.has_int8()}
-    writers = {
-        name: CaptionWriter([model], torch.device("cpu"), dtype)
-        for name, dtype in DTYPES.items()
-        if offered[name]
-    }
+    writers = {name: CaptionWriter([model], CPU, DTYPES[name]) for name in available()}
     checks = check(writers, images[: 4 * CHECKED_IMAGES], features)
 
     def ours(writer: CaptionWriter, size: int) -> int:

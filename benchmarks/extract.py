@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import nn
+from torchvision.ops import roi_pool
 
 from benchmarks.harness import Contender, Report, benchmark, in_turn
-from benchmarks.precision import PRECISIONS, available, cosines
+from benchmarks.precision import available, cosines
 from benchmarks.scenes import photograph
 from extract.extractor import Extracted, Extractor, Task
 from extract.images.decode import decode_file
@@ -24,10 +25,10 @@ from extract.store.record import Regions
 from extract.views.base import BoxRule, Picture, View, ViewRequest
 from extract.views.registry import load_view, view_module
 from multiview_core.errors import JobError
+from multiview_core.speed.hardware import CPU, DTYPES, Hardware
 from multiview_core.weights.checkpoint import read_checkpoint
 from multiview_core.weights.search import WeightsSearch
 
-CPU = torch.device("cpu")
 PRIMARY, OTHERS = "r152", ("r101", "x101")
 VIEWS = (PRIMARY, *OTHERS)
 LEAST_COSINE = {"fp32": 0.99999, "bf16": 0.99, "int8": 0.99}
@@ -75,6 +76,7 @@ class Plain:
             view.model = network(name).eval().requires_grad_(False)
             view.model.load_state_dict(read_checkpoint(view.weights.path), assign=True)
             view.model.to(memory_format=torch.channels_last)
+            view.model.pool = lambda maps, boxes, *rest: roi_pool(maps.contiguous(), [boxes], *rest)
 
     @torch.inference_mode()
     def extract(self, image: ImageFile) -> dict[str, Regions]:
@@ -89,7 +91,7 @@ class Plain:
 def ours(folder: Path, precision: str) -> Extractor:
     views = {name: load(name, folder) for name in VIEWS}
     sources = dict.fromkeys(OTHERS, PRIMARY)
-    return Extractor(views, sources, CPU, PRECISIONS[precision], precision_asked=True)
+    return Extractor(views, sources, Hardware(CPU, DTYPES[precision]))
 
 
 def extract(extractor: Extractor, image: ImageFile, boxes: np.ndarray | None = None) -> Extracted:

@@ -15,9 +15,9 @@ import click
 import torch
 import torch.nn.functional as F
 
-from caption.models import onednn
+from multiview_core.jobs.cores import usable_cores
+from multiview_core.speed import onednn
 from pipelines.commands.base import Command
-from pipelines.device import choose_device
 
 
 @dataclass(frozen=True)
@@ -62,16 +62,20 @@ def matrix_rate(precision: str) -> float:
     if precision == "int8":
         a, b = (x * 20).to(torch.int8), (weight * 20).to(torch.int8)
         products = [lambda: torch._int_mm(a, b.T)]
-        if onednn.offers(torch.int8):
-            levels, packed, scales = a.view(torch.uint8), onednn.pack(b), torch.ones(width)
-            products.append(lambda: onednn.int8_product(levels, packed, scales))
+        if onednn.supports(torch.int8):
+            levels, packed, scales = (
+                a.view(torch.uint8),
+                onednn.pack_linear(b, rows),
+                torch.ones(width),
+            )
+            products.append(lambda: onednn.int8_linear(levels, packed, scales, None, torch.float32))
     else:
         dtype = {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
         x, weight = x.to(dtype), weight.to(dtype)
         products = [lambda: F.linear(x, weight)]
-        if onednn.offers(dtype):
-            packed = onednn.pack(weight)
-            products += [lambda: onednn.product(x, packed), lambda: onednn.product(x, weight)]
+        if onednn.supports(dtype):
+            packed = onednn.pack_linear(weight, rows)
+            products += [lambda: onednn.linear(x, packed), lambda: onednn.linear(x, weight)]
     fastest = min(_seconds(product) for product in products for _ in range(20))
     return 2 * rows * width**2 / fastest / 1e9
 
@@ -155,9 +159,10 @@ def benchmark(measure: Callable[[bool], Report], most_threads: int | None = None
     @click.option("--quick", is_flag=True, help="Less work and fewer turns: under five minutes.")
     @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
     def main(quick: bool, as_json: bool) -> None:
-        choose_device("cpu")  # sets the threads as the commands do
         torch.manual_seed(0)
-        torch.set_num_threads(threads := most_threads or torch.get_num_threads())
+        torch.set_num_threads(
+            threads := most_threads or min(torch.get_num_threads(), usable_cores())
+        )
         report = measure(quick)
         if torch.get_num_threads() != threads:
             raise click.ClickException("A contender changed the number of threads.")

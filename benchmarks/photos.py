@@ -22,7 +22,7 @@ from PIL import ExifTags, Image
 from benchmarks.harness import Rate, Report, benchmark
 from benchmarks.scenes import photograph
 from multiview_core.errors import JobError
-from pipelines.device import choose_device, choose_precision
+from multiview_core.speed.hardware import Hardware
 
 SIZES = {"small": (640, 480), "large": (4032, 3024)}
 SCENES = 4
@@ -72,7 +72,7 @@ def measure(quick: bool) -> Report:
                 runs[size].append(caption(folder / size, count, model))
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss  # of the largest of all runs
     peak_megabytes = peak / (1e6 if sys.platform == "darwin" else 1e3)
-    precision = str(choose_precision(None, choose_device(None))).removeprefix("torch.")
+    precision = str(Hardware.choose(None, None).dtype).removeprefix("torch.")
     rates, figures = {}, {"large_file_megabytes": megabytes}
     for size, (width, height) in SIZES.items():
         rate, first = map(statistics.median, zip(*runs[size], strict=True))

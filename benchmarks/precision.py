@@ -16,21 +16,20 @@ from extract.extractor import Extractor, Task
 from extract.images.decode import Decoded, decode_file
 from extract.images.listing import list_images
 from extract.store.record import Regions
-from extract.tuning import processor
 from extract.views.base import Picture, View, ViewRequest
 from extract.views.registry import load_view
 from multiview_core.errors import JobError
+from multiview_core.speed import onednn
+from multiview_core.speed.hardware import CPU, DTYPES, Hardware
 from multiview_core.weights.search import WeightsSearch
 from pipelines.commands import options
 from pipelines.commands.base import Command
-from pipelines.device import choose_device
 
-PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.int8}
 LEAST_COSINE = 0.99
 
 
 def available() -> list[str]:
-    return ["fp32", *["bf16"] * processor.has_bf16(), *["int8"] * processor.has_int8()]
+    return ["fp32", *["bf16"] * onednn.has_bf16(), *["int8"] * onednn.has_int8()]
 
 
 def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -55,10 +54,10 @@ def compare(request: ViewRequest, paths: list[Path], limit: int) -> dict[str, di
     lengths = np.linalg.norm(exact, axis=1)
     blank = lengths < np.median(lengths) / 100
     for precision in available():
-        dtype = PRECISIONS[precision]
-        if view.precision(request.device, dtype, asked=True) != dtype:
+        hardware = Hardware(CPU, DTYPES[precision])
+        if view.precision(hardware) != hardware.dtype:
             continue
-        ours = Extractor({name: load_view(request)}, {}, request.device, dtype, 1, True)
+        ours = Extractor({name: load_view(request)}, {}, hardware, 1)
         list(ours.run_decoded(work[:1]))
         started = time.perf_counter()
         found = [records[name].regions.features for records in ours.run_decoded(work)]
@@ -84,9 +83,9 @@ def compare(request: ViewRequest, paths: list[Path], limit: int) -> dict[str, di
 def main(
     images: list[Path], backbones: list[str], weights: dict[str, Path], limit: int, as_json: bool
 ) -> None:
-    device, figures = choose_device("cpu"), {}
+    figures = {}
     for name in backbones:
-        request = ViewRequest(name, WeightsSearch(name, weights.get(name)), device)
+        request = ViewRequest(name, WeightsSearch(name, weights.get(name)), CPU)
         figures |= compare(request, list(images), limit)
     if as_json:
         click.echo(json.dumps(figures, indent=1))

@@ -21,7 +21,7 @@ from benchmarks.standard import TOKENIZER
 from caption.batches import CaptionBatch
 from caption.decoding.rules import DecodingConfig, Hypothesis
 from caption.models.interface import Captioner
-from caption.precision import autocast
+from caption.speed.training import speed_up_training
 from caption.training.corpus import EncodedCorpus
 from caption.training.distributed import ProcessGroup
 from caption.training.gradients import Gradients
@@ -36,7 +36,7 @@ from caption.training.objectives import (
 from caption.training.optimization import Optimization
 from caption.training.reward import Reward
 from caption.training.schedule import TrainingConfig
-from pipelines.device import choose_precision
+from multiview_core.speed.hardware import Hardware, autocast
 
 CPU = torch.device("cpu")
 CAPTIONS, RATE, CORPUS_IMAGES = 5, 1e-5, 5000
@@ -89,6 +89,7 @@ def network(dropout: bool = True) -> Captioner:
     built = config.build([standard.FEATURES], len(TOKENIZER))
     built.output.bias[TOKENIZER.first :] = torch.from_numpy(np.log(ZIPF))
     built.output.bias[: TOKENIZER.first] = -20
+    speed_up_training(built)
     return built
 
 
@@ -226,7 +227,7 @@ def rewarders(work: Work, sizes: tuple[int, ...], images: int) -> dict[str, Cont
 
 def measure(quick: bool) -> Report:
     our_sizes, plain_sizes, rounds, megabytes = QUICK if quick else FULL
-    dtype, work = choose_precision(None, CPU), Work(max(our_sizes))
+    dtype, work = Hardware.choose("cpu", None).dtype, Work(max(our_sizes))
     if dtype not in (torch.float32, torch.bfloat16):
         raise click.ClickException(f"This measures training in fp32 or bf16, not in {dtype}.")
     precision = "bf16" if dtype == torch.bfloat16 else "fp32"

@@ -18,12 +18,12 @@ from caption.decoding.ensemble import EnsembleDecoder
 from caption.decoding.rules import DecodingConfig, Hypothesis
 from caption.decoding.sampling import sample
 from caption.decoding.workers import side_by_side
-from caption.models.freezing import freeze
 from caption.models.interface import Captioner
-from caption.precision import autocast
 from caption.saved_model import SavedModel
+from caption.speed.inference import fast_copy
 from extract.store.record import Record
 from multiview_core.errors import InputError, JobError
+from multiview_core.speed.hardware import autocast
 
 log = logging.getLogger(__name__)
 
@@ -81,8 +81,11 @@ class CaptionWriter:
 
     @cached_property
     def networks(self) -> list[Captioner]:
-        """Frozen on first use, so that a process that only plans the work packs no weights."""
-        return [freeze(model.network, self.dtype) for model in self.models]
+        """The fast copies, made on first use so that a process that only plans packs no weights."""
+        return [
+            fast_copy(model.network, [view.width for view in model.spec.inputs.views], self.dtype)
+            for model in self.models
+        ]
 
     def decoding(self, choice: SamplingOptions, **changes: Any) -> DecodingConfig:
         """The first model's own settings, with the changes that are not None."""

@@ -11,9 +11,9 @@ from caption.batches import CaptionBatch, to_device
 from caption.captioning import CaptionWriter, SamplingOptions
 from caption.decoding.rules import DecodingConfig
 from caption.models.interface import WINDOW, Maps
-from caption.precision import autocast
 from caption.text.tokenizer import Tokenizer
 from extract.store.record import Record
+from multiview_core.speed.hardware import autocast
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,23 +3,21 @@
 from collections.abc import Callable, Generator, Iterable
 from typing import Protocol, TypeVar
 
-import torch
-
 from extract.images.listing import ImageFile
 from extract.images.location import parse_location
+from multiview_core.speed.hardware import Hardware
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-Start = Callable[[torch.device, torch.dtype, int], Callable[[Iterable[Item]], Iterable[Result]]]
-"""Given a device, a precision and a number of decoding processes, loads the models, and gives a
+Start = Callable[[Hardware, int], Callable[[Iterable[Item]], Iterable[Result]]]
+"""Given its hardware and a number of decoding processes, it loads the models and returns a
 function that applies them. It is pickled, and called once in each worker."""
 
 
 class Cluster(Protocol):
-    device: torch.device
+    hardware: Hardware
     """The kind of device that the workers use, which this process need not have."""
-    dtype: torch.dtype
 
     def map(
         self, start: Start[Item, Result], items: Iterable[Item], count: int, needs: str | None

@@ -15,10 +15,11 @@ from extract.images.listing import ImageFile
 from extract.images.pool import decode_ahead
 from extract.resize import Resize
 from extract.store.record import FeatureRangeError, Record, Regions
-from extract.tuning.processor import float_type
 from extract.views.base import Picture, View
 from multiview_core.jobs.cores import usable_cores
 from multiview_core.jobs.skipped import Skipped
+from multiview_core.speed.hardware import Hardware, autocast
+from multiview_core.speed.onednn import float_type
 
 log = logging.getLogger(__name__)
 
@@ -52,23 +53,19 @@ class Extractor:
         self,
         views: Mapping[str, View],
         box_sources: Mapping[str, str],
-        device: torch.device,
-        dtype: torch.dtype = torch.float32,
+        hardware: Hardware,
         workers: int | None = None,
-        precision_asked: bool = False,
     ) -> None:
         """`box_sources` names, for each view that pools another's boxes (AMV), that other."""
         self.views = dict(sorted(views.items(), key=lambda item: item[0] in box_sources))
-        self.box_sources, self.device = box_sources, device
-        self.dtypes = {
-            name: view.precision(device, dtype, precision_asked) for name, view in views.items()
-        }
+        self.box_sources, self.device, self.dtypes = box_sources, hardware.device, {}
         for name, view in views.items():
-            if (own := self.dtypes[name]) != dtype:
-                why = "int8 would spoil its features" if dtype == torch.int8 else "its CPU default"
+            if (own := view.precision(hardware)) != hardware.dtype:
+                in_int8 = hardware.dtype == torch.int8
+                why = "int8 would spoil its features" if in_int8 else "its CPU default"
                 log.info("%s runs in %s (%s).", name, str(own).removeprefix("torch."), why)
-            view.prepare(device, own)
-        on_cpu = device.type == "cpu"
+            self.dtypes[name] = view.prepare(self.device, own)
+        on_cpu = self.device.type == "cpu"
         # torch's threads move in step, so a decoder that takes one's core holds them all up.
         self.takes_turns = on_cpu and not workers and torch.get_num_threads() >= usable_cores()
         share = 2 if on_cpu and not self.takes_turns else 1
@@ -151,8 +148,7 @@ class Extractor:
             for work in batch
         ]
         boxes = [found for work in batch if (found := self._boxes(name, work)) is not None]
-        dtype = float_type(self.dtypes[name])
-        with torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32):
+        with autocast(self.device, float_type(self.dtypes[name])):
             return view.pool(pictures, boxes) if boxes else view.find(pictures)
 
     def _boxes(self, name: str, work: _Work) -> np.ndarray | None:

@@ -39,14 +39,17 @@ from multiview_core.jobs.job_array import JobPart
 from multiview_core.jobs.progress import track
 from multiview_core.jobs.skipped import Skipped, log_skipped, write_skipped
 from multiview_core.jobs.summary import log_summary
+from multiview_core.speed.hardware import CPU, Hardware
 from multiview_core.weights.search import WeightsSearch
 
 log = logging.getLogger(__name__)
 
+Results = Generator[Extracted | Skipped, None, None]
+
 
 @dataclass(frozen=True)
 class ExtractionConfig:
-    """None means: as the store has it, or the default for a new store."""
+    """The flags of `extract-features`. One that is None follows the store, or else its default."""
 
     views: Sequence[str] | None = None
     mode: str | None = None
@@ -60,8 +63,6 @@ class ExtractionConfig:
     workers: int | None = None
     """Decoding processes."""
     part: JobPart | None = None
-    precision_asked: bool = False
-    """Whether the user chose the job's precision, which then holds for every view."""
 
     def __post_init__(self) -> None:
         if self.mode not in (None, *MODES):
@@ -70,6 +71,32 @@ class ExtractionConfig:
             raise InputError("--backbones needs one view or more, each named once.")
         for name in self.views or ():
             view_module(name)
+
+    def check_names(self, wanted: Sequence[str], stored: Sequence[str]) -> None:
+        """Refuse a flag that names a view which it cannot apply to."""
+        for flag, names, allowed in (
+            ("--primary", [self.primary] if self.primary else [], [*wanted, *stored]),
+            ("--weights", self.weights, [*wanted, *stored]),
+            ("--image-size", self.image_sizes, wanted),
+            ("--grid-size", self.grid_sizes, wanted),
+        ):
+            if unknown := [name for name in names if name not in allowed]:
+                raise InputError(
+                    f"{flag} names {unknown[0]}, but the views are {', '.join(wanted)}."
+                )
+
+    def load(self, name: str, stored: ViewInfo | None, device: torch.device) -> View:
+        given, grid_size = self.weights.get(name), self.grid_sizes.get(name)
+        search = WeightsSearch(
+            name, given, recorded_weights(stored) if stored and not given else None
+        )
+        request = ViewRequest(
+            name, search, device, self.image_sizes.get(name), self.box_rule, grid_size
+        )
+        view = load_view(request)
+        if grid_size is not None and view.region_rule["rule"] != "grid":
+            raise InputError(f"--grid-size is for plain backbones, and {name} is a detector.")
+        return view
 
 
 @dataclass(frozen=True)
@@ -84,71 +111,37 @@ def extract_to_store(
     images: Sequence[ImageFile],
     out: Path,
     config: ExtractionConfig,
-    device: torch.device,
-    dtype: torch.dtype = torch.float32,
+    hardware: Hardware,
     cluster: Cluster | None = None,
 ) -> ExtractionResult:
-    """With a `cluster`, the views load on `device` only to learn their recipes."""
+    """Add what the store lacks. With a `cluster`, views load here only to learn their recipes."""
     boxes = read_boxes(config.boxes, [image.key for image in images]) if config.boxes else None
-    hardware = (cluster.device, cluster.dtype) if cluster else (device, dtype)
-    store, views, wanted = _open(out, config, device, hardware)
-    if store.mode == "amv" and store.info(store.primary).imported:
-        names = match_keys(store.table(store.primary).rows, [image.key for image in images])
-        ids = {key: str(name) for name, key in names.items()}
-        images = [image._replace(key=ids.get(image.key, image.key)) for image in images]
-
-    _report_others(store, images)
-    if config.part:
-        images = [image for image in images if image.key in config.part]
-        log.info("Doing part %s.", config.part.name)
-
+    store, views, wanted = _open(out, config, CPU if cluster else hardware.device, hardware)
+    images = _own_images(store, images, config.part)
     planner = Planner(store, wanted, boxes)
-    skipped, plan = [], []
-    with track("Looking for finished work", len(images)) as advance:
-        for image in images:
-            if isinstance(missing := planner.missing_views(image), Skipped):
-                skipped.append(missing)
-            elif missing:
-                plan.append((image, missing))
-            advance(1)
-    done, extracted = len(images) - len(plan) - len(skipped), 0
-    counts = Counter(view for _, missing in plan for view in missing)
+    plan, skipped = planner.plan(images)
+    done = len(images) - len(plan) - len(skipped)
     log.info(
         "%s images, %s of them done already. Views: %s (%s, primary %s), on %s.",
         *(f"{len(images):,}", f"{done:,}", ", ".join(wanted), store.mode, store.primary),
-        hardware[0],
+        hardware.device,
     )
-    if planner.changed:
-        log.warning(
-            "%d images differ from those stored under their keys, and replace them: %s",
-            *(len(planner.changed), show_keys(planner.changed)),
-        )
     started = time.monotonic()
     if plan:
+        counts = Counter(view for _, missing in plan for view in missing)
         _report_space(store, counts, boxes)
         pooling = counts.keys() - {store.primary} if store.mode == "amv" else set()
         sources = dict.fromkeys(pooling, store.primary)
-        start = partial(_start, [store.info(name) for name in counts], config, sources)
+        start = partial(_start, [store.info(name) for name in counts], config.weights, sources)
         tasks = (Task(image, names, planner.boxes_for(image, names)) for image, names in plan)
         if cluster:
             tasks = (replace(task, image=task.image.absolute()) for task in tasks)
             results = cluster.map(start, tasks, len(plan), first_file(image for image, _ in plan))
             views.clear()
         else:
-            results = start(device, dtype, config.workers, views)(tasks)
-        with (
-            track("Extracting", len(plan)) as advance,
-            StoreWriter(store, config.shard_size) as writer,
-            closing(results),
-        ):
-            for result in results:
-                if isinstance(result, Skipped):
-                    log_skipped(result)
-                    skipped.append(result)
-                else:
-                    writer.add(result)
-                    extracted += 1
-                advance(1)
+            results = start(hardware, config.workers, views)(tasks)
+        skipped += _write(results, len(plan), StoreWriter(store, config.shard_size))
+    extracted = len(images) - done - len(skipped)
     tidy(store, store.views)
     write_skipped(out, skipped, config.part)
     log_summary("extracted", extracted, done, len(skipped), time.monotonic() - started)
@@ -159,30 +152,54 @@ def extract_to_store(
     return ExtractionResult(extracted, done, skipped)
 
 
+def _own_images(
+    store: FeatureStore, images: Sequence[ImageFile], part: JobPart | None
+) -> Sequence[ImageFile]:
+    """Return this job's part of the images, under the keys that an imported primary gave them."""
+    if store.mode == "amv" and store.info(store.primary).imported:
+        names = match_keys(store.table(store.primary).rows, [image.key for image in images])
+        ids = {key: str(name) for name, key in names.items()}
+        images = [image._replace(key=ids.get(image.key, image.key)) for image in images]
+    if others := store.table(store.views[0]).rows.keys() - (image.key for image in images):
+        log.info("The store also keeps %d other images: %s", len(others), show_keys(sorted(others)))
+    if part:
+        log.info("Doing part %s.", part.name)
+    return [image for image in images if part is None or image.key in part]
+
+
 def _start(
     infos: Sequence[ViewInfo],
-    config: ExtractionConfig,
+    weights: Mapping[str, Path],
     box_sources: Mapping[str, str],
-    device: torch.device,
-    dtype: torch.dtype,
+    hardware: Hardware,
     workers: int | None,
     loaded: Mapping[str, View] | None = None,
-) -> Callable[[Iterable[Task]], Generator[Extracted | Skipped, None, None]]:
+) -> Callable[[Iterable[Task]], Results]:
     views = {
         info.name: (loaded or {}).get(info.name)
-        or rebuild_view(info, config.weights.get(info.name), device)
+        or rebuild_view(info, weights.get(info.name), hardware.device)
         for info in infos
     }
-    return Extractor(views, box_sources, device, dtype, workers, config.precision_asked).run
+    return Extractor(views, box_sources, hardware, workers).run
+
+
+def _write(results: Results, count: int, writer: StoreWriter) -> list[Skipped]:
+    skipped = []
+    with track("Extracting", count) as advance, writer, closing(results):
+        for result in results:
+            if isinstance(result, Skipped):
+                log_skipped(result)
+                skipped.append(result)
+            else:
+                writer.add(result)
+            advance(1)
+    return skipped
 
 
 def _open(
-    out: Path,
-    config: ExtractionConfig,
-    device: torch.device,
-    hardware: tuple[torch.device, torch.dtype],
+    out: Path, config: ExtractionConfig, device: torch.device, hardware: Hardware
 ) -> tuple[FeatureStore, dict[str, View], list[str]]:
-    """The store with every wanted view recorded, the views loaded so far, and the wanted names.
+    """Return the store with every wanted view recorded, the views loaded, and the wanted names.
 
     The views load on `device`, and `hardware` is what their features will be made with. Nothing
     is written before all views have loaded and agree with what the store holds.
@@ -191,36 +208,14 @@ def _open(
     store = FeatureStore(out) if FeatureStore.exists(out) else None
     stored = {name: store.info(name) for name in store.views} if store else {}
     wanted = list(config.views or stored or DEFAULT_VIEWS)
-    for flag, names, allowed in (
-        ("--primary", [config.primary] if config.primary else [], [*wanted, *stored]),
-        ("--weights", config.weights, [*wanted, *stored]),
-        ("--image-size", config.image_sizes, wanted),
-        ("--grid-size", config.grid_sizes, wanted),
-    ):
-        if unknown := [name for name in names if name not in allowed]:
-            raise InputError(f"{flag} names {unknown[0]}, but the views are {', '.join(wanted)}.")
+    config.check_names(wanted, list(stored))
     if store:
         store.check_layout(config.mode, config.primary)
     shaped = config.image_sizes or config.grid_sizes or config.box_rule != BoxRule()
     if store and stored and not (config.views or shaped or config.weights or config.boxes):
         return store, {}, wanted  # a bare command continues with the store's own recipes
 
-    views = {}
-    for name in wanted:
-        given = config.weights.get(name)
-        recorded = recorded_weights(stored[name]) if name in stored and not given else None
-        request = ViewRequest(
-            name,
-            WeightsSearch(name, given, recorded),
-            device,
-            image_size=config.image_sizes.get(name),
-            box_rule=config.box_rule,
-            grid_size=config.grid_sizes.get(name),
-        )
-        views[name] = load_view(request)
-        if name in config.grid_sizes and views[name].region_rule["rule"] != "grid":
-            raise InputError(f"--grid-size is for plain backbones, and {name} is a detector.")
-
+    views = {name: config.load(name, stored.get(name), device) for name in wanted}
     mode = store.mode if store else config.mode or "amv"
     best = max(wanted, key=lambda name: views[name].rank)
     primary = store.primary if store else config.primary or best
@@ -233,20 +228,13 @@ def _open(
     for name, view in views.items():
         rule = GIVEN_BOXES if config.boxes else view.region_rule
         rule = PRIMARY_BOXES if mode == "amv" and name != primary else rule
-        dtype = view.precision(*hardware, config.precision_asked)
-        infos.append(describe_view(name, view, rule, hardware[0], dtype))
+        infos.append(describe_view(name, view, rule, hardware))
         if store:
             store.check_recipe(infos[-1])
     store = FeatureStore.create(out, mode, primary)
     for info in sorted(infos, key=lambda info: info.name != primary):
         store.add_view(info)
     return store, views, wanted
-
-
-def _report_others(store: FeatureStore, images: Sequence[ImageFile]) -> None:
-    stored = store.table(store.views[0]).rows
-    if others := stored.keys() - (image.key for image in images):
-        log.info("The store also keeps %d other images: %s", len(others), show_keys(sorted(others)))
 
 
 def _report_space(

@@ -1,5 +1,6 @@
 """Deciding what a store still lacks: which views of which images to compute."""
 
+import logging
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,7 +13,11 @@ from extract.recipes import takes_given_boxes
 from extract.store.index import IndexEntry
 from extract.store.record import SourceFile, boxes_hash
 from extract.store.store import FeatureStore
+from multiview_core.files.keys import show_keys
+from multiview_core.jobs.progress import track
 from multiview_core.jobs.skipped import Skipped
+
+log = logging.getLogger(__name__)
 
 
 class Planner:
@@ -29,8 +34,27 @@ class Planner:
         self._imported = {view for view in store.views if store.info(view).imported}
         self._given = {view for view in store.views if takes_given_boxes(store.info(view))}
 
-    def missing_views(self, image: ImageFile) -> tuple[str, ...] | Skipped:
-        """The views to compute: those never made or lost, and all of an image that changed."""
+    def plan(
+        self, images: Sequence[ImageFile]
+    ) -> tuple[list[tuple[ImageFile, tuple[str, ...]]], list[Skipped]]:
+        """Return the images that need work, each with its views, and those that must be skipped."""
+        plan, skipped = [], []
+        with track("Looking for finished work", len(images)) as advance:
+            for image in images:
+                if isinstance(missing := self._missing_views(image), Skipped):
+                    skipped.append(missing)
+                elif missing:
+                    plan.append((image, missing))
+                advance(1)
+        if self.changed:
+            log.warning(
+                "%d images differ from those stored under their keys, and replace them: %s",
+                *(len(self.changed), show_keys(self.changed)),
+            )
+        return plan, skipped
+
+    def _missing_views(self, image: ImageFile) -> tuple[str, ...] | Skipped:
+        """Return the views that were never made or are lost, or all if the image changed."""
         entries = {view: table.entry(image.key) for view, table in self._tables.items()}
         unchanged = _Comparison(image.path)
         given = None if self._boxes is None else self._boxes.get(image.key)
@@ -59,7 +83,7 @@ class Planner:
         return tuple(missing)
 
     def boxes_for(self, image: ImageFile, views: Sequence[str]) -> np.ndarray | None:
-        """The boxes that `views` must pool, unless one of them is to find them."""
+        """Return the boxes that `views` must pool, unless one of them is to find them."""
         if self._boxes is not None:
             return self._boxes[image.key]
         if self._primary is None or self._primary in views:

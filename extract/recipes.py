@@ -13,6 +13,7 @@ from extract.store.manifest import ViewInfo
 from extract.views.base import BoxRule, View, ViewRequest
 from extract.views.registry import is_view, load_view
 from multiview_core.errors import InputError
+from multiview_core.speed.hardware import Hardware
 from multiview_core.weights.search import WeightsFile, WeightsSearch
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ _PACKAGES = ("multiview-caption", "torch", "timm", "transformers", "detectron2",
 
 
 def describe_view(
-    name: str, view: View, regions: Mapping[str, Any], device: torch.device, dtype: torch.dtype
+    name: str, view: View, regions: Mapping[str, Any], hardware: Hardware
 ) -> ViewInfo:
     """`regions` is the view's own rule, `GIVEN_BOXES` or `PRIMARY_BOXES`."""
     versions = {}
@@ -33,8 +34,8 @@ def describe_view(
     provenance = {
         "weights_path": str(view.weights.path),
         "weights_bytes": view.weights.size,
-        "precision": str(dtype).removeprefix("torch."),
-        "device": device.type,
+        "precision": str(view.precision(hardware)).removeprefix("torch."),
+        "device": hardware.device.type,
         "versions": versions,
     }
     names = list(view.class_names), list(view.attribute_names)

@@ -18,8 +18,8 @@ from multiview_core.errors import InputError
 from multiview_core.files.atomic import write_json
 from multiview_core.files.text import read_json
 from multiview_core.jobs.skipped import Skipped, write_skipped
+from multiview_core.speed import asked_precision
 from pipelines.captioning.job import caption_images
-from pipelines.device import asked_precision
 from pipelines.extraction import extract_features
 from pipelines.report.job import write_report
 from pipelines.report.page import check_replaceable

@@ -9,7 +9,6 @@ from extract.resize import parse_image_size
 from extract.store.writer import SHARD_IMAGES
 from multiview_core.files.paths import PathName, as_paths
 from multiview_core.jobs.job_array import JobPart
-from pipelines.device import asked_precision, choose_device, choose_precision
 
 if TYPE_CHECKING:
     from extract.job import ExtractionResult
@@ -41,6 +40,7 @@ def extract_features(
 
     from extract.job import ExtractionConfig, extract_to_store
     from extract.views.base import BoxRule
+    from multiview_core.speed.hardware import Hardware
     from pipelines.ray_cluster import open_cluster
 
     # One bound that is given moves the other's default out of its way.
@@ -60,9 +60,7 @@ def extract_features(
         shard_size=shard_size,
         workers=workers,
         part=part,
-        precision_asked=bool(asked_precision(precision)),
     )
     with open_cluster(ray, device, precision, workers) as cluster:
-        chosen = choose_device("cpu" if cluster else device)
-        dtype = cluster.dtype if cluster else choose_precision(precision, chosen)
-        return extract_to_store(files, Path(out), config, chosen, dtype, cluster)
+        hardware = cluster.hardware if cluster else Hardware.choose(device, precision)
+        return extract_to_store(files, Path(out), config, hardware, cluster)

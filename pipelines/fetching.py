@@ -16,8 +16,8 @@ from extract.views.registry import load_view, view_module
 from multiview_core.errors import InputError
 from multiview_core.files.atomic import atomic_path
 from multiview_core.files.paths import PathName
+from multiview_core.speed.hardware import CPU
 from multiview_core.weights.search import NO_WEIGHTS, WeightsFile, WeightsSearch, cache_folder
-from pipelines.device import choose_device
 from pipelines.model_names import find_models
 from pipelines.training import fetch_glove
 
@@ -47,10 +47,9 @@ def fetch_weights(
             "find a file of your own in the cache, by its hash. Give it to the job instead."
         )
 
-    cpu = choose_device("cpu")
-    files = [(name, it.path) for name in backbones if (it := _load(name, cpu)) != NO_WEIGHTS]
+    files = [(name, it.path) for name in backbones if (it := _load(name, CPU)) != NO_WEIGHTS]
     for info in recipes:
-        if (found := rebuild_view(info, given.get(info.name), cpu).weights) != NO_WEIGHTS:
+        if (found := rebuild_view(info, given.get(info.name), CPU).weights) != NO_WEIGHTS:
             files.append((info.name, found.path if info.imported else _cached(found)))
     if glove:
         files.append(("glove", fetch_glove()))

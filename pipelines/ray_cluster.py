@@ -21,19 +21,19 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from extract.cluster import Item, Result, Start
 from multiview_core.errors import InputError, JobError
 from multiview_core.jobs.cores import usable_cores
+from multiview_core.speed import asked_precision
+from multiview_core.speed.hardware import Hardware
 from pipelines.console import quieten_libraries
-from pipelines.device import asked_precision, choose_device, choose_precision
+from pipelines.process import keep_freed_memory
 
 log = logging.getLogger(__name__)
 
 CHUNK_IMAGES = {"cpu": 32, "cuda": 256}
 MOST_CORES = {"cpu": 4, "cuda": 8}
-"""Of one worker. Beyond them, more workers are faster than more threads."""
+"""A worker gets at most this many cores. Beyond them, more workers are faster than more threads."""
 RETRIES = 3
 PATIENCE_SECONDS = 300
 
@@ -47,6 +47,7 @@ PRIVATE_RAY = {
 class _Worker:
     def __init__(self, folder: str, variables: Mapping[str, str]) -> None:
         os.environ.update(variables)
+        keep_freed_memory()
         quieten_libraries()
         with suppress(OSError):  # only relative paths need it, and those then say so
             os.chdir(folder)
@@ -57,13 +58,13 @@ class _Worker:
         if self._apply is None:
             import ray
 
-            start, device, dtype, decoders, needs = ray.get(setup[0])
+            start, hardware, decoders, needs = ray.get(setup[0])
             if needs is not None and not os.path.lexists(needs):
                 raise InputError(
                     f"The Ray node {socket.gethostname()} cannot see {needs}. Every node needs "
                     "the input at the same path, on shared storage."
                 )
-            self._apply = start(choose_device(device), dtype, decoders)
+            self._apply = start(hardware, decoders)
         return list(self._apply(items))
 
 
@@ -82,22 +83,22 @@ class RayCluster:
             )
         has_gpu = any(node.get("GPU", 0) >= 1 for node in alive.values())
         on_gpu = device == "cuda" or (has_gpu and device != "cpu")
-        self.device, unit = torch.device("cuda" if on_gpu else "cpu"), "GPU" if on_gpu else "CPU"
+        kind, unit = ("cuda", "GPU") if on_gpu else ("cpu", "CPU")
         usable = {name: node for name, node in alive.items() if node.get(unit, 0) >= 1}
         nodes = list(usable.values())
         if not nodes:
             raise InputError(f"No node of the Ray cluster offers a {unit}. Add one that does.")
         least = min(node.get("CPU", 0) // (node["GPU"] if on_gpu else 1) for node in nodes)
-        cores = int(min(least, MOST_CORES[self.device.type]))
+        cores = int(min(least, MOST_CORES[kind]))
         self.workers = sum(int(node[unit] // (1 if on_gpu else cores)) for node in nodes)
         self._resources: dict[str, Any] = {"num_cpus": cores, "num_gpus": int(on_gpu)}
         self._decoders = decoders or max(1, cores if on_gpu else cores // 2)
         self._variables = {} if home is None else {"HOME": home}
         precision = asked_precision(precision)
         if not on_gpu and (home is not None or precision in ("fp32", "bf16", "fp16")):
-            self.dtype = choose_precision(precision, self.device)
+            self.hardware = Hardware.choose(kind, precision)
         else:
-            self.dtype = _common_precision(precision, self.device, usable)
+            self.hardware = _common_hardware(kind, precision, usable)
         log.info(
             "Ray: %d workers on %d nodes, each with %d cores%s.",
             *(self.workers, len(nodes), cores, " and a GPU" * on_gpu),
@@ -108,9 +109,9 @@ class RayCluster:
     ) -> Generator[Result, None, None]:
         import ray
 
-        size = min(CHUNK_IMAGES[self.device.type], math.ceil(count / self.workers))
+        size = min(CHUNK_IMAGES[self.hardware.device.type], math.ceil(count / self.workers))
         # In a list, Ray hands on the reference, and a worker fetches the models only once.
-        setup = [ray.put((start, self.device.type, self.dtype, self._decoders, needs))]
+        setup = [ray.put((start, self.hardware, self._decoders, needs))]
         kind: Any = ray.remote(max_restarts=-1, max_task_retries=RETRIES, **self._resources)
         actors = [
             kind(_Worker).remote(str(Path.cwd()), self._variables)
@@ -132,17 +133,19 @@ class RayCluster:
                 ray.kill(actor)
 
 
-def _common_precision(name: str | None, device: torch.device, nodes: Iterable[str]) -> torch.dtype:
-    """Only a node can tell what its hardware has. Where their defaults differ, it is fp32."""
+def _common_hardware(device: str, precision: str | None, nodes: Iterable[str]) -> Hardware:
+    """Ask each node for its precision, which only it can tell. Where they differ, it is fp32."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    asking: Any = ray.remote(num_cpus=0, num_gpus=int(device.type == "cuda"))(choose_precision)
+    asking: Any = ray.remote(num_cpus=0, num_gpus=int(device == "cuda"))(
+        lambda: Hardware.choose(device, precision)
+    )
     places = (NodeAffinitySchedulingStrategy(node, soft=True) for node in nodes)
-    answers = [asking.options(scheduling_strategy=it).remote(name, device) for it in places]
+    answers = [asking.options(scheduling_strategy=it).remote() for it in places]
     with _own_errors():
         first, *others = set(ray.get(answers))
-    return torch.float32 if others else first
+    return Hardware(first.device, default_precision=True) if others else first
 
 
 def _next_results(pool: Any) -> list[Any]:

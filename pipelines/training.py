@@ -1,5 +1,6 @@
 """Training as a function: what `caption-train` calls."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,9 @@ from caption.text.glove import read_glove
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
 from multiview_core.files.paths import PathName
+from multiview_core.speed import asked_precision
 from multiview_core.weights.download import download
 from multiview_core.weights.search import cache_folder
-from pipelines.device import asked_precision, choose_own_device, choose_precision, local_rank
 from pipelines.model_names import find_models
 
 GLOVE_URL = "https://huggingface.co/stanfordnlp/glove/resolve/main/glove.6B.zip"
@@ -55,6 +56,7 @@ def train(
 
     from caption.training import job
     from caption.training.distributed import joined
+    from multiview_core.speed.hardware import Hardware
 
     with joined(several) as processes:
         with processes.together():
@@ -73,6 +75,35 @@ def train(
                     "A model cannot be trained in int8. Leave --precision out, or use fp32 or "
                     "bf16; the trained model can then caption in int8."
                 )
-            chosen = choose_own_device(device)
-            dtype = choose_precision(precision, chosen)
-        return job.train(request, chosen, dtype, fetch_glove, processes)
+            hardware = Hardware.choose(_own_device(device), precision)
+        return job.train(request, hardware.device, hardware.dtype, fetch_glove, processes)
+
+
+def local_rank() -> int | None:
+    """Return this process's number on its machine, if `torchrun` started it among several."""
+    several = "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
+    return int(os.environ["LOCAL_RANK"]) if several else None
+
+
+def _own_device(name: str | None) -> str | None:
+    """Return `--device` as it holds for this process: under `torchrun`, each takes its own GPU."""
+    import torch
+
+    if (rank := local_rank()) is None:
+        return name
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", rank + 1))
+    if (gpus := torch.cuda.device_count()) and name in (None, "auto", "cuda"):
+        if processes > gpus:
+            raise InputError(
+                f"torchrun started {processes} processes on a machine with {gpus} GPU(s). Use "
+                f"--nproc-per-node {gpus}, or --device cpu."
+            )
+        return f"cuda:{rank}"
+    if name and name.startswith("cuda:") and processes > 1:
+        raise InputError(
+            f"{processes} processes cannot share --device {name}. Leave it out, and choose GPUs "
+            "with CUDA_VISIBLE_DEVICES."
+        )
+    if name == "mps" or (name in (None, "auto") and torch.backends.mps.is_available()):
+        raise InputError("Several processes cannot train on mps. Use --device cpu.")
+    return name

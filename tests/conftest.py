@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from multiview_core.speed import PRECISION_VARIABLE
 from pipelines import console
 from pipelines.demo import draw_scenes, write_captions
-from pipelines.device import PRECISION_VARIABLE
 from tests import support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

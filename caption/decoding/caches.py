@@ -12,14 +12,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from caption.decoding.graphs import Replay
-from caption.decoding.memory import Allocate
-from caption.models.attention import Sources
+from caption.decoding.graphs import Replay, uses_graphs
+from caption.models.attention import KeyValues
 from caption.models.interface import Decoder
 
-Remember = Callable[[int, Sources], Sources]
+Remember = Callable[[int, KeyValues], KeyValues]
 """Stores a block's keys and values of the newest words, and gives all that those words see."""
-Step = Callable[[Tensor, Tensor, Tensor, Sequence[Sources], Remember], tuple[Tensor, Tensor]]
+Step = Callable[[Tensor, Tensor, Tensor, Sequence[KeyValues], Remember], tuple[Tensor, Tensor]]
 """From words [B, K], their position, a state [B, K, ...] and each block's regions, to
 log-probabilities [B, K, V] and the next state."""
 
@@ -28,12 +27,18 @@ _BLOCK = 16
 """Slots come in multiples of this, to which a GPU's fused attention would otherwise pad a mask."""
 
 
+def cached_decoder(step: Step, regions: Sequence[KeyValues], state: Tensor, steps: int) -> Decoder:
+    kind = FixedDecoder if uses_graphs(state.device) else GrowingDecoder
+    return kind(step, regions, state, steps)
+
+
 class _CachedDecoder(Decoder):
-    def __init__(
-        self, step: Step, regions: Sequence[Sources], state: Tensor, steps: int, allocate: Allocate
-    ) -> None:
-        self.step, self.state, self.allocate = step, state, allocate
-        self.regions = [sources.dense() for sources in regions]
+    def __init__(self, step: Step, regions: Sequence[KeyValues], state: Tensor, steps: int) -> None:
+        self.step, self.state = step, state
+        self.allocate: Callable[[Tensor, tuple[int, ...]], Tensor] = Tensor.new_empty
+        self.regions = [
+            KeyValues(it.keys.contiguous(), it.values.contiguous(), it.mask) for it in regions
+        ]
         self._owns_regions = False  # the caller may go on to score captions with them
         self.most_slots = state.shape[1] * steps
         keys = regions[0].keys
@@ -57,11 +62,11 @@ class _CachedDecoder(Decoder):
         own = torch.eye(count, dtype=torch.bool, device=words.device)
         _write(history, slots, own.expand(images, -1, -1))
 
-        def remember(block: int, new: Sources) -> Sources:
+        def remember(block: int, new: KeyValues) -> KeyValues:
             keys, values = self.cache[block]
             _write(keys, slots, new.keys)
             _write(values, slots, new.values)
-            return Sources(keys, values, history[:, None], new.queries)
+            return KeyValues(keys, values, history[:, None])
 
         scores, state[:] = self.step(words, self.position, state, self.regions, remember)
         self.position.add_(1)
@@ -84,7 +89,7 @@ class _CachedDecoder(Decoder):
         self.cache = kept(self.cache.movedim(2, 0)).movedim(0, 2)
         take = kept if self._owns_regions else lambda tensor: tensor.index_select(0, images)
         self.regions = [
-            Sources(take(it.keys), take(it.values), None if it.mask is None else take(it.mask))
+            KeyValues(take(it.keys), take(it.values), None if it.mask is None else take(it.mask))
             for it in self.regions
         ]
         self._owns_regions = True
@@ -115,10 +120,8 @@ class FixedDecoder(_CachedDecoder):
 
     fixed = True
 
-    def __init__(
-        self, step: Step, regions: Sequence[Sources], state: Tensor, steps: int, allocate: Allocate
-    ) -> None:
-        super().__init__(step, regions, state, steps, allocate)
+    def __init__(self, step: Step, regions: Sequence[KeyValues], state: Tensor, steps: int) -> None:
+        super().__init__(step, regions, state, steps)
         self._grow(self.most_slots)
         self.words = state.new_zeros(state.shape[:2], dtype=torch.long)
         self.replay = Replay(state.device)

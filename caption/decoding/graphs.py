@@ -12,7 +12,7 @@ SWITCH = "MULTIVIEW_CAPTION_CUDA_GRAPHS"
 _thread = threading.local()
 
 
-def suit(device: torch.device) -> bool:
+def uses_graphs(device: torch.device) -> bool:
     return device.type == "cuda" and os.environ.get(SWITCH) != "0"
 
 

@@ -19,7 +19,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 FEWEST_IMAGES = 32
-"""Of one worker. With fewer, reading the weights once for each worker costs more than is saved."""
+"""A worker gets at least this many images. With fewer, reading the weights once for each worker
+costs more than is saved."""
 
 _worker = threading.local()
 
@@ -27,7 +28,7 @@ _worker = threading.local()
 def side_by_side(
     work: Callable[[Sequence[Item]], list[Result]], images: Sequence[Item]
 ) -> list[Result]:
-    """`work(images)`, by the most workers that can have equal shares of torch's threads."""
+    """Return `work(images)`, split among the most workers that get equal shares of the threads."""
     threads = torch.get_num_threads()
     counts = range(2, len(images) // FEWEST_IMAGES + 1)
     count = max((n for n in counts if threads % n == 0), default=1)
@@ -57,7 +58,7 @@ def _stop_if_abandoned(*_: object) -> None:
 
 @cache
 def _pool(count: int, threads: int) -> ThreadPoolExecutor:
-    """It lasts, since oneDNN keeps its kernels by thread."""
+    """Return a pool that lasts, because oneDNN keeps its kernels by thread."""
     pool, all_started = ThreadPoolExecutor(count, "caption"), threading.Barrier(count)
 
     def take_share(_: int) -> None:

@@ -1,7 +1,7 @@
-"""Captioning architectures. Everything outside this package knows only `interface`."""
+"""Captioning architectures. To add one, implement `interface` and list its settings here."""
 
 from caption.models.interface import Architecture
-from caption.models.recurrent.config import DafConfig, StlConfig, VaeConfig
+from caption.models.recurrent.variants import DafConfig, StlConfig, VaeConfig
 from caption.models.transformer import TransformerConfig
 
 ARCHITECTURES: dict[str, type[Architecture]] = {

@@ -6,14 +6,12 @@ Shapes: B images, K hypotheses per image, P steps of all captions, V tokens in t
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
 from caption.batches import CaptionBatch, RegionBatch
-
-if TYPE_CHECKING:
-    from caption.inputs import ModelInputs
+from caption.inputs import ModelInputs
 
 Maps = dict[tuple[str, int], Tensor]
 """Attention weights [B, heads, queries, keys], by kind and block. The kinds are `regions` (among
@@ -56,10 +54,12 @@ class Decoder(ABC):
 class Captioner(nn.Module, ABC):
     embedding: nn.Embedding
     """The input's word vectors, which the trainer may fill from GloVe and freeze."""
+    fp32_layers = ""
+    """A pattern for the names of any layers that must not run in a lower precision."""
 
     @abstractmethod
     def encode(self, views: Sequence[RegionBatch], maps: Maps | None = None) -> Any:
-        """All the work that depends on the images alone. Fills `maps` if it is given."""
+        """Do all the work that depends on the images alone, and fill `maps` if it is given."""
 
     @abstractmethod
     def score(self, encoded: Any, captions: CaptionBatch, maps: Maps | None = None) -> Scored:
@@ -67,7 +67,7 @@ class Captioner(nn.Module, ABC):
 
     @abstractmethod
     def start(self, encoded: Any, hypotheses: int, steps: int) -> Decoder:
-        """Empty captions, to advance at most `steps` times with at most that many per image."""
+        """Begin up to `hypotheses` empty captions for each image, to advance `steps` times."""
 
 
 class Architecture(ABC):
@@ -82,9 +82,9 @@ class Architecture(ABC):
     """The trainer sets this to the width of GloVe's vectors, if it uses them."""
 
     @abstractmethod
-    def resolved(self, inputs: "ModelInputs") -> "Architecture":
-        """These settings with their defaults fixed. Raises `InputError` for unfit inputs."""
+    def resolved(self, inputs: ModelInputs) -> "Architecture":
+        """Return these settings with their defaults fixed. Unfit views raise `InputError`."""
 
     @abstractmethod
     def build(self, widths: Sequence[int], vocabulary_size: int) -> Captioner:
-        """A captioner with fresh weights, for views of these widths."""
+        """Build a captioner with fresh weights, for views of these widths."""

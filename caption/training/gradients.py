@@ -13,10 +13,10 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from caption.models.interface import Captioner
-from caption.precision import autocast
 from caption.training.distributed import ProcessGroup
 from caption.training.loading import Batch
 from caption.training.objectives import Measures, Objective, Outcome
+from multiview_core.speed.hardware import autocast
 
 
 class _Pass(nn.Module):

@@ -17,8 +17,8 @@ import torch
 from torch import Tensor
 
 from caption.models.interface import Captioner
-from caption.precision import autocast
 from caption.saved_model import WEIGHTS_NAME, read_tensors, write_tensors
+from caption.speed.training import speed_up_training
 from caption.training.curves import Curves
 from caption.training.distributed import ProcessGroup, Stopped
 from caption.training.gradients import Gradients
@@ -33,6 +33,7 @@ from caption.training.validation import Validator
 from multiview_core.errors import InputError, JobError
 from multiview_core.jobs.progress import track
 from multiview_core.jobs.signals import deferred_stop
+from multiview_core.speed.hardware import autocast
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ class Trainer:
         dtype: torch.dtype,
         processes: ProcessGroup,
     ) -> None:
+        speed_up_training(network)
         self.network, self.settings, self.config = network, settings, settings.training
         self.loader, self.validate = training, Validator(validation, processes)
         self.folder, self.dtype, self.processes = folder, dtype, processes

@@ -5,17 +5,16 @@ Caffe's results: the stem's pooling, the anchors, the +1 in a box's width, and R
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
 from detectron2.modeling.backbone.resnet import BottleneckBlock
 from torch import nn
 from torch.nn import functional as F
-from torchvision.ops import nms, roi_pool
+from torchvision.ops import nms
 
-from extract.detectors.roi_pool import roi_pool_cells
+from extract.detectors.roi_pool import roi_pool
 from extract.detectors.selection import inclusive_to_exclusive
 from extract.detectors.two_stage import (
     ATTRIBUTES,
@@ -26,13 +25,9 @@ from extract.detectors.two_stage import (
     TwoStageDetector,
     anchor_generator,
     decode,
-    fold,
     named,
     per_anchor,
 )
-from extract.tuning.blocks import Layout
-from extract.tuning.packed import Filter
-from extract.tuning.tuner import Tuner
 
 PIXEL_MEAN = (102.9801, 115.9465, 122.7717)
 PRE_ACTIVATION_EPS = 2e-5
@@ -91,7 +86,7 @@ class CaffeRCNN(TwoStageDetector):
                 attr_linear2=nn.Linear(self.width // 4, ATTRIBUTES + 1),
             ),
         )
-        self.pool: Callable[[torch.Tensor, torch.Tensor, int, float], torch.Tensor] = _roi_pool
+        self.pool = roi_pool
         if pre_activation:
             self.roi_heads.res5[0].input_is_activated = True
 
@@ -107,8 +102,6 @@ class CaffeRCNN(TwoStageDetector):
         return self.proposal_generator(feature_map, size, scale)
 
     def region_features(self, feature_map: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:
-        if self.pool is _roi_pool:  # it wants its map planar and float32; convert that only once
-            feature_map = feature_map.float().contiguous()
         features = []
         for chunk in boxes.split(_CPU_CHUNK if boxes.is_cpu else _ACCELERATOR_CHUNK):
             crops = self.roi_heads.res5(self.pool(feature_map, chunk, POOLED_SIDE, 1 / STRIDE))
@@ -124,20 +117,6 @@ class CaffeRCNN(TwoStageDetector):
         joined = torch.cat([features, head.cls_embed(classes.argmax(dim=1))], dim=1)
         attributes = head.attr_linear2(head.attr_linear1(joined).relu_()).float()
         return classes.softmax(dim=1), attributes.softmax(dim=1)
-
-    def tune(self, tuner: Tuner) -> None:
-        norm = getattr(self.roi_heads.res5[0], "norm", None)
-        super().tune(tuner)
-        if self.pre_activation:
-            self.roi_heads.res5[0].norm = norm  # for `feature_maps`, though the block is replaced
-        if tuner.device.type == "cpu":
-            self.pool = roi_pool_cells
-
-    def fold_norms(self) -> None:
-        super().fold_norms()
-        for module in list(self.modules()):
-            if isinstance(module, PreActivationBlock):
-                module.fold_norms()
 
 
 class CaffeRPN(nn.Module):
@@ -198,34 +177,12 @@ class PreActivationBlock(nn.Module):
             out = conv(conv.get_submodule("norm")(out).relu_())
         return out.add_(x if self.shortcut is None else self.shortcut(activated))
 
-    def fold_norms(self) -> None:
-        for earlier, later in ((self.conv1, self.conv2), (self.conv2, self.conv3)):
-            fold(earlier, later.norm)
-            later.norm = nn.Identity()
-
-    def fused_layout(self) -> Layout:
-        branch = [
-            Filter.of(self.conv1, self.conv2.norm, relu=True),
-            Filter.of(self.conv2, self.conv3.norm, relu=True),
-            Filter.of(self.conv3),
-        ]
-        norm: Any = self.norm
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        opening = (
-            None if self.input_is_activated else (scale, norm.bias - norm.running_mean * scale)
-        )
-        return Layout(branch, Filter.of(self.shortcut) if self.shortcut else None, opening)
-
 
 def caffe_anchors() -> torch.Tensor:
     """[12, 4], centred on the first cell."""
     sides = [(w * scale, h * scale) for w, h in _ANCHOR_SHAPES for scale in _ANCHOR_SCALES]
     reach = (torch.tensor(sides, dtype=torch.float32, device="cpu") - 1) / 2
     return torch.cat([-reach, reach], dim=1) + (STRIDE - 1) / 2
-
-
-def _roi_pool(maps: torch.Tensor, boxes: torch.Tensor, side: int, scale: float) -> torch.Tensor:
-    return roi_pool(maps, [boxes], side, scale)
 
 
 def _norm(channels: int) -> nn.Module:

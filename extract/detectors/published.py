@@ -1,8 +1,9 @@
 """The view over a published Visual Genome detector, from its weights file to its regions."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,16 +14,16 @@ from extract.detectors.selection import NMS_THRESHOLD, or_whole_image, select_re
 from extract.detectors.two_stage import TwoStageDetector
 from extract.resize import Method, Resize
 from extract.store.record import Regions
-from extract.tuning.transfer import upload
-from extract.tuning.tuner import Tuner
 from extract.views.base import Picture, View, ViewRequest
 from multiview_core.errors import InputError
+from multiview_core.speed.hardware import upload
 from multiview_core.weights.checkpoint import load_strictly, read_checkpoint
 from multiview_core.weights.download import download
 from multiview_core.weights.search import WeightsFile, cache_folder
 
 SHORT_SIDE, LONG_SIDE = 600, 1000
 
+_HEADS = "objectness_logits|anchor_deltas|cls_score"
 _OPTIONAL_TENSORS = ("*.cell_anchors.0", "pixel_mean", "pixel_std")
 
 
@@ -43,10 +44,11 @@ class PublishedView(View):
     batch_size = 1
     takes_int8 = True
     cpu_defaults_to_fp32 = True
+    conversion: Mapping[str, Any] = {"fp32_layers": _HEADS, "winograd": True}
 
     def __init__(self, published: Published, request: ViewRequest) -> None:
         self.weights, model = _load(published, request)
-        model.eval().requires_grad_(False).fold_norms()
+        model.eval().requires_grad_(False)
         self.model = model.to(request.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.device, self.box_rule = request.device, request.box_rule
 
@@ -58,9 +60,6 @@ class PublishedView(View):
         if published.has_names:
             self.class_names = vocabulary.names("objects")
             self.attribute_names = vocabulary.names("attributes")
-
-    def tune(self, tuner: Tuner) -> None:
-        self.model.tune(replace(tuner, winograd=True))
 
     def find(self, pictures: Sequence[Picture]) -> list[Regions]:
         return [self._find(picture) for picture in pictures]

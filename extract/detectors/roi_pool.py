@@ -4,13 +4,16 @@ from functools import reduce
 
 import numpy as np
 import torch
+import torchvision
 from torch import Tensor
 
 _FAR = 1 << 20
 
 
-def roi_pool_cells(feature_map: Tensor, boxes: Tensor, side: int, scale: float) -> Tensor:
-    """What `torchvision.ops.roi_pool` gives for one map, in its type and channels-last."""
+def roi_pool(feature_map: Tensor, boxes: Tensor, side: int, scale: float) -> Tensor:
+    """Pool boxes from one map as torchvision does. On a CPU the result is channels-last."""
+    if not boxes.is_cpu:
+        return torchvision.ops.roi_pool(feature_map.float(), [boxes], side, scale)
     cells = feature_map[0].permute(1, 2, 0)
     corners = (boxes.numpy() * np.float32(scale)).astype(np.float64).clip(-_FAR, _FAR)
     corners = np.trunc(corners + np.copysign(0.5, corners)).astype(np.int64)  # as C rounds

@@ -23,10 +23,9 @@ from extract.detectors.config import inference_settings, make_config
 from extract.detectors.selection import or_whole_image, select_regions
 from extract.resize import ImageSize, Resize
 from extract.store.record import Regions
-from extract.tuning.transfer import upload
-from extract.tuning.tuner import Tuner
 from extract.views.base import Picture, View, ViewRequest
 from multiview_core.errors import InputError
+from multiview_core.speed.hardware import upload
 from multiview_core.weights.checkpoint import load_strictly, read_checkpoint
 from multiview_core.weights.search import WeightsFile
 
@@ -38,7 +37,7 @@ _UNUSED_TENSORS = (
     *("pixel_mean", "pixel_std", "*anchor_generator.cell_anchors.*"),
     *("roi_heads.mask_head.*", "roi_heads.keypoint_head.*", "sem_seg_head.*"),
 )
-_EXACT_HEADS = ("objectness_logits", "anchor_deltas", "box_predictor.cls_score", "head.bbox_pred")
+_HEADS = ("objectness_logits", "anchor_deltas", "box_predictor.cls_score", "head.bbox_pred")
 _SUPPORTED = {
     "MODEL.META_ARCHITECTURE": ("GeneralizedRCNN", "PanopticFPN", "RetinaNet"),
     "MODEL.PROPOSAL_GENERATOR.NAME": ("RPN",),
@@ -127,13 +126,9 @@ class _StockView(View):
         self.region_rule = request.box_rule.describe()
         self.class_names, self.attribute_names = blueprint.classes, blueprint.attributes
         self.channels = [2, 1, 0] if config.INPUT.FORMAT == "BGR" else [0, 1, 2]
-
-    def tune(self, tuner: Tuner) -> None:
-        for name, module in self.model.named_modules():
-            # Deformable layers have no bf16 kernels.
-            if name.endswith(_EXACT_HEADS) or isinstance(module, DeformConv | ModulatedDeformConv):
-                tuner.keep_exact(module)
-        tuner.tune(self.model)
+        kinds = DeformConv | ModulatedDeformConv  # these have no bf16 kernels
+        deformable = [name for name, it in self.model.named_modules() if isinstance(it, kinds)]
+        self.conversion = {"fp32_layers": "|".join([*_HEADS, *deformable])}
 
     def find(self, pictures: Sequence[Picture]) -> list[Regions]:
         return [self._find(picture, *self._encode(picture)) for picture in pictures]

@@ -9,13 +9,9 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import torch
-from detectron2.layers import Conv2d
 from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
 from detectron2.modeling.box_regression import Box2BoxTransform
 from torch import nn
-from torch.nn.utils.fusion import fuse_conv_bn_weights
-
-from extract.tuning.tuner import Tuner
 
 STRIDE = 16
 CLASSES = 1600
@@ -28,13 +24,13 @@ class TwoStageDetector(nn.Module, ABC):
     """A Faster R-CNN for inference only, cut at the points where a view needs its results."""
 
     width: int
-    """Of a region's feature."""
+    """The width of a region's feature."""
     foreground: slice
     """The columns of either result of `classify` that are not background."""
     caffe_boxes: bool
     """Whether a box is x2 − x1 + 1 wide."""
     architecture: dict[str, Any]
-    """For the recipe."""
+    """What the view's recipe records of this network."""
 
     @abstractmethod
     def feature_maps(self, images: torch.Tensor) -> torch.Tensor:
@@ -56,32 +52,6 @@ class TwoStageDetector(nn.Module, ABC):
     @abstractmethod
     def classify(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Each region's class and attribute probabilities, float32, in the published order."""
-
-    def tune(self, tuner: Tuner) -> None:
-        """The layers that give boxes and scores stay in fp32."""
-        for name, module in self.named_modules():
-            if name.endswith(("objectness_logits", "anchor_deltas", "cls_score")):
-                tuner.keep_exact(module)
-        tuner.tune(self)
-
-    def fold_norms(self) -> None:
-        """Merge every batch norm that directly follows a convolution into it."""
-        for module in list(self.modules()):
-            if isinstance(module, Conv2d) and module.norm is not None:
-                fold(module, module.norm)
-                module.norm = None
-
-
-def fold(conv: nn.Conv2d, norm: Any) -> None:
-    conv.weight, conv.bias = fuse_conv_bn_weights(
-        conv.weight,
-        conv.bias,
-        norm.running_mean,
-        norm.running_var,
-        norm.eps,
-        norm.weight,
-        norm.bias,
-    )
 
 
 def named(**children: nn.Module) -> Any:

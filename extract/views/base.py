@@ -1,8 +1,9 @@
 """What every view offers. To add one, write a module with `load(request)` and register it."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,15 @@ import torch
 
 from extract.resize import MAX_SIDE, ImageSize, Resize
 from extract.store.record import Regions
-from extract.tuning.processor import float_type
-from extract.tuning.tuner import Tuner
 from multiview_core.errors import InputError
+from multiview_core.speed.conversion import Converter, speed_up
+from multiview_core.speed.hardware import Hardware
+from multiview_core.speed.onednn import float_type
 from multiview_core.weights.search import WeightsFile, WeightsSearch
 
 SCORE_THRESHOLD = 0.2
+PROBE_SIZE = 128, 128
+"""A detector's fast copy is checked on a picture this small, and a backbone's at its own size."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class BoxRule:
             )
 
     def keep(self, scores: torch.Tensor) -> torch.Tensor:
-        """The indices of the regions to keep, best first."""
+        """Return the indices of the regions to keep, best first."""
         confident = int((scores > SCORE_THRESHOLD).sum())
         count = min(max(confident, self.min_boxes), self.max_boxes)
         return scores.argsort(descending=True, stable=True)[:count]
@@ -84,12 +88,12 @@ class Picture:
     pixels: np.ndarray
     """[height, width, 3] RGB from 0 to 255, as the view's `resize` made it."""
     height: int
-    """Of the upright original, like `width`."""
+    """The height and width are those of the upright original."""
     width: int
 
     @property
     def box_scale(self) -> np.ndarray:
-        """What turns a box in the original's pixels into one in `pixels`."""
+        """The factors that turn a box in the original's pixels into one in `pixels`."""
         rows, columns = self.pixels.shape[:2]
         return np.array([columns / self.width, rows / self.height] * 2, dtype=np.float32)
 
@@ -102,6 +106,8 @@ class View(ABC):
     and come out in the original's pixels. Features come out as float32.
     """
 
+    name: str
+    """The name that it was asked for by, which `load_view` sets."""
     resize: Resize
     weights: WeightsFile
     width: int
@@ -113,37 +119,55 @@ class View(ABC):
     """The highest rank is the default primary: 0 for a backbone, more for a better detector."""
     batch_size: int = 16
     takes_int8: bool = False
-    """A plain backbone does not: its features fall too far from fp32's."""
+    """Whether it may run in int8. A plain backbone's features would fall too far from fp32's."""
     cpu_defaults_to_fp32: bool = False
-    """For weights on which lower precision has not been checked."""
+    """This is true for weights that have not been tested in lower precision."""
     class_names: Sequence[str] = ()
     attribute_names: Sequence[str] = ()
     model: Any = None
-    """The network, for `tune` to speed up."""
-    _prepared: torch.dtype | None = None
+    """The plain network, which `prepare` replaces with a fast copy."""
+    conversion: Mapping[str, Any] = {}
+    """The settings of the `Converter` that makes that copy."""
 
-    def precision(self, device: torch.device, dtype: torch.dtype, asked: bool) -> torch.dtype:
-        """What it runs in, in a job whose `dtype` was `asked` for or else is the default."""
-        if self.cpu_defaults_to_fp32 and device.type == "cpu" and not asked:
+    def precision(self, hardware: Hardware) -> torch.dtype:
+        """Return the precision that this view should run in, in a job on this hardware."""
+        if (
+            self.cpu_defaults_to_fp32
+            and hardware.default_precision
+            and hardware.device.type == "cpu"
+        ):
             return torch.float32
-        return dtype if self.takes_int8 else float_type(dtype)
+        return hardware.dtype if self.takes_int8 else float_type(hardware.dtype)
 
-    def prepare(self, device: torch.device, dtype: torch.dtype) -> None:
-        """Make it fast in `dtype`, which is then the only precision that it can run in."""
-        if self._prepared is None:
-            self.tune(Tuner(device, dtype))
-            self._prepared = dtype
-        elif self._prepared != dtype:
-            raise ValueError(f"a view prepared for {self._prepared} cannot run in {dtype}")
+    def prepare(self, device: torch.device, dtype: torch.dtype) -> torch.dtype:
+        """Make the view fast, once, and return the only precision that it can then run in.
 
-    def tune(self, tuner: Tuner) -> None:
-        if self.model is not None:
-            tuner.tune(self.model)
+        That is `dtype`, unless the fast copy fails its check. The plain network runs in fp32.
+        """
+        if (plain := self.model) is None:
+            return dtype
+        converter = Converter(device, dtype, **self.conversion)
+        self.model = speed_up(f"The view {self.name}", plain, converter, self._probe)
+        return torch.float32 if self.model is plain else dtype
+
+    def _probe(self, model: Any) -> torch.Tensor:
+        trial = copy.copy(self)
+        trial.model = model
+        if self.rank:
+            trial.resize = replace(self.resize, size=PROBE_SIZE)
+        width, height = trial.resize.target(1, 1)
+        pixels = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
+        return torch.from_numpy(trial.probe(Picture(pixels, height, width)))
+
+    def probe(self, picture: Picture) -> np.ndarray:
+        """Return features by which a fast copy of the network is compared with the plain one."""
+        box = np.array([[0, 0, picture.width / 2, picture.height / 2]], np.float32)
+        return self.pool([picture], [box])[0].features
 
     @abstractmethod
     def find(self, pictures: Sequence[Picture]) -> list[Regions]:
-        """Each picture's own regions: at least one, best first."""
+        """Return each picture's own regions: at least one, best first."""
 
     @abstractmethod
     def pool(self, pictures: Sequence[Picture], boxes: Sequence[np.ndarray]) -> list[Regions]:
-        """Features for the given boxes, which are all kept, unchanged and in their order."""
+        """Return features for the given boxes, which are all kept, unchanged and in their order."""

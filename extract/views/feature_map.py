@@ -14,9 +14,9 @@ from torchvision.ops import roi_align
 
 from extract.resize import Resize
 from extract.store.record import Regions
-from extract.tuning.transfer import upload
 from extract.views.base import Picture, View, ViewRequest
 from multiview_core.errors import InputError
+from multiview_core.speed.hardware import upload
 
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 MIN_CELL_PIXELS = 28

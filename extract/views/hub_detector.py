@@ -3,21 +3,19 @@
 A region's feature is its box pooled from the last map of the detector's backbone.
 """
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 from torchvision.ops import box_convert
 
 from extract.resize import Resize
 from extract.store.record import Regions
-from extract.tuning.tuner import Tuner
 from extract.views.base import Picture, ViewRequest
 from extract.views.feature_map import IMAGENET, FeatureMapView, pool_boxes
-from extract.views.folding import fold_resnet
 from extract.views.transformers_model import build_model
 from multiview_core.errors import InputError
 from multiview_core.weights.hub import find_weights
@@ -25,15 +23,15 @@ from multiview_core.weights.hub import find_weights
 SHORT_SIDE = 480
 """The smallest scale that DETR was trained at: about a third of the work of its usual 800."""
 _DETR_R50 = {"architectures": ["DetrForObjectDetection"], "num_labels": 91}
-_HEADS = re.compile(r"class_labels_classifier|bbox_predictor|.*\b(class|bbox)_embed\.\d+")
-"""What gives scores and boxes in DETR, and at each layer of its successors."""
+_HEADS = r"class_labels_classifier|bbox_predictor|\b(class|bbox)_embed\.\d+"
+"""The layers that give scores and boxes in DETR, and at each layer of its successors."""
 
 
 class HubDetector(FeatureMapView):
     rank = 20
     batch_size = 8
     takes_int8 = True
-    exact_start = True
+    conversion: Mapping[str, Any] = {"fp32_layers": _HEADS}
 
     def __init__(self, request: ViewRequest, repository: str, architecture: dict[str, Any]) -> None:
         self.architecture, self.device = architecture, request.device
@@ -46,34 +44,28 @@ class HubDetector(FeatureMapView):
             self.resize = Resize(shape, method="bilinear")
         self.weights = find_weights(request.weights, repository)
         self.model = build_model(request, architecture["config"], self.weights)
-        self.backbone = getattr(self.model.base_model, "backbone", None)
-        if self.backbone is None:
+        if not hasattr(self.model.base_model, "backbone"):
             raise InputError(
                 f"{request.name} has no convolutional backbone to pool regions from. hf:NAME "
                 "takes detectors of the DETR family, and plain backbones."
             )
-        if str(getattr(self.model.config.backbone_config, "backbone", "")).startswith("resnet"):
-            fold_resnet(self.backbone)
         self.model.to(self.device, memory_format=torch.channels_last)
         names = self.model.config.id2label
         self.class_names = [names[label] for label in sorted(names)]
         with torch.inference_mode():
             self.width = self.feature_map(torch.zeros(1, 3, 64, 64, device=self.device))[0].shape[1]
 
-    def tune(self, tuner: Tuner) -> None:
-        for name, module in self.model.named_modules():
-            if _HEADS.fullmatch(name):
-                tuner.keep_exact(module)
-        replace(tuner, exact_start=self.exact_start).tune(self.model)
+    def probe(self, picture: Picture) -> np.ndarray:
+        self.find([picture])  # pooling alone would never run the transformer
+        return super().probe(picture)
 
     def feature_map(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        assert self.backbone is not None
-        return _last_map(self.backbone(inputs, torch.ones_like(inputs[:, 0])))
+        return _last_map(self.model.base_model.backbone(inputs, torch.ones_like(inputs[:, 0])))
 
     def find(self, pictures: Sequence[Picture]) -> list[Regions]:
-        assert self.backbone is not None
         seen: list[Any] = []
-        with self.backbone.register_forward_hook(lambda _, __, output: seen.append(output)):
+        backbone = self.model.base_model.backbone
+        with backbone.register_forward_hook(lambda _, __, output: seen.append(output)):
             output = self.model(pixel_values=self.inputs(pictures))
         logits, classes = output.logits.float().cpu(), len(self.class_names)
         # DETR has a last class for "no object"; its successors score each class alone.
@@ -101,5 +93,5 @@ def _last_map(output: Any) -> tuple[torch.Tensor, torch.Tensor]:
 def load(request: ViewRequest) -> HubDetector:
     view = HubDetector(request, "facebook/detr-resnet-50", {"config": _DETR_R50, **IMAGENET})
     view.class_names = FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"]
-    view.exact_start = False  # these weights were measured to do without
+    view.conversion = {**view.conversion, "fp32_start": False}  # these weights do without it
     return view

@@ -14,6 +14,7 @@ from extract.store.record import Regions
 from extract.views.base import Picture, View, ViewRequest
 from extract.views.feature_map import cell_boxes, squash
 from multiview_core.errors import InputError
+from multiview_core.speed.hardware import Hardware
 from multiview_core.weights.search import NO_WEIGHTS
 
 SIDE, GRID = 64, 8
@@ -40,9 +41,9 @@ class Pixels(View):
         self.width, self.grid = 3 * self.patch**2, (width // self.patch,) * 2
         self.region_rule = {"rule": "grid", "cells": list(self.grid)}
 
-    def precision(self, device: torch.device, dtype: torch.dtype, asked: bool) -> torch.dtype:
-        """It computes nothing that a precision would change."""
-        return dtype
+    def precision(self, hardware: Hardware) -> torch.dtype:
+        """Accept any precision, because this view computes nothing that one would change."""
+        return hardware.dtype
 
     def find(self, pictures: Sequence[Picture]) -> list[Regions]:
         cells, found = self.grid[0], []

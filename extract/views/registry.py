@@ -1,4 +1,4 @@
-"""Every view's name, and the module whose `load(request)` builds it."""
+"""Every view's name, and the module whose `load(request)` builds it. List a new view here."""
 
 import difflib
 import gc
@@ -86,11 +86,13 @@ def _collector_paused() -> Iterator[None]:
 
 def _load(module: ModuleType, request: "ViewRequest") -> "View":
     try:
-        return module.load(request)
+        view = module.load(request)
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         if request.architecture is None:
             raise
         raise InputError(f"The recipe of {request.name} is damaged ({error!r:.300}).") from error
+    view.name = request.name
+    return view
 
 
 def _listed(views: dict[str, str]) -> str:

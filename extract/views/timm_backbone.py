@@ -8,7 +8,6 @@ import torch
 
 from extract.views.base import ViewRequest
 from extract.views.feature_map import GridView, squash, tokens_to_map
-from extract.views.folding import fold_resnet
 from multiview_core.errors import InputError
 from multiview_core.weights.checkpoint import read_checkpoint
 from multiview_core.weights.hub import WEIGHTS_NAMES, find_weights
@@ -29,9 +28,7 @@ class TimmBackbone(GridView):
             files = (safe, special)
         self.weights = find_weights(request.weights, config.hf_hub_id or f"timm/{name}", files)
         self.model = self._build(request, name, config).eval().requires_grad_(False)
-        if isinstance(self.model, timm.models.ResNet):
-            fold_resnet(self.model)
-        elif isinstance(self.model, timm.models.VGG):
+        if isinstance(self.model, timm.models.VGG):
             del self.model.pre_logits  # 480 MB that no feature passes through
         self.model.to(self.device, memory_format=torch.channels_last)
         self.lay_out_grid(request)

@@ -15,8 +15,8 @@ from extract.images.listing import ImageFile
 from multiview_core.errors import InputError
 from multiview_core.files.paths import PathName
 from multiview_core.jobs.skipped import Skipped
+from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.sources import PhotoSource
-from pipelines.device import asked_precision, choose_device, choose_precision
 from pipelines.model_names import STARTER, find_models
 
 log = logging.getLogger(__name__)
@@ -28,26 +28,19 @@ PHOTOS_AT_ONCE = 32
 Photo = PathName | Image.Image
 
 
-def load_writer(
-    models: PathName | Sequence[PathName] | None, device: str | None, precision: str | None
-) -> CaptionWriter:
-    paths, chosen = find_models(models), choose_device(device)
-    loaded = [SavedModel.load(path, chosen) for path in paths]
+def load_writer(models: PathName | Sequence[PathName] | None, hardware: Hardware) -> CaptionWriter:
+    paths = find_models(models)
+    loaded = [SavedModel.load(path, hardware.device) for path in paths]
     names = ("starter (bundled)" if path == STARTER else str(path) for path in paths)
-    log.info("Using the model %s, on %s.", " + ".join(names), chosen)
-    return CaptionWriter(loaded, chosen, choose_precision(precision, chosen))
+    log.info("Using the model %s, on %s.", " + ".join(names), hardware.device)
+    return CaptionWriter(loaded, hardware.device, hardware.dtype)
 
 
 class Model:
-    """What `load_model` returns."""
+    """A loaded model or ensemble with its views, as `load_model` returns it."""
 
-    def __init__(
-        self, writer: CaptionWriter, weights: Mapping[str, Path], precision_asked: bool = False
-    ) -> None:
-        self._writer = writer
-        self._source = PhotoSource(
-            writer.models, weights, writer.device, writer.dtype, precision_asked=precision_asked
-        )
+    def __init__(self, writer: CaptionWriter, source: PhotoSource) -> None:
+        self._writer, self._source = writer, source
 
     @overload
     def caption(self, images: Photo, **options: float | None) -> Caption: ...  # type: ignore[overload-overlap]
@@ -58,7 +51,7 @@ class Model:
     def caption(
         self, images: Photo | Sequence[Photo], **options: float | None
     ) -> Caption | list[Caption]:
-        """A caption for a path or a PIL image, or a list of captions for a list of them.
+        """Caption a path or a PIL image. A list of them gives a list of captions.
 
         The options are `caption-images`' flags: `beam`, `n_best`, `length_penalty`, `min_length`,
         `max_length`, `no_repeat_ngram`, `sample`, `temperature` and `seed`. An unreadable file
@@ -66,13 +59,13 @@ class Model:
         """
         if isinstance(images, str | PathLike | Image.Image):
             return self.caption([images], **options)[0]
-        choice = SamplingOptions.taken_from(options)
-        config, photos, captions = self._writer.decoding(choice, **options), list(images), []
+        sampling = SamplingOptions.taken_from(options)
+        config, photos, captions = self._writer.decoding(sampling, **options), list(images), []
         for start in range(0, len(photos), BATCH_SIZE):
             features = []
             for first in range(start, min(start + BATCH_SIZE, len(photos)), PHOTOS_AT_ONCE):
                 features += self._features(photos[first : first + PHOTOS_AT_ONCE], first)
-            captions += self._writer.write(features, config, choice)
+            captions += self._writer.write(features, config, sampling)
         return captions
 
     def _features(self, photos: Sequence[Photo], start: int) -> list[Features]:
@@ -105,9 +98,11 @@ def load_model(
     precision: str | None = None,
     device: str | None = None,
 ) -> Model:
-    """The model in a run's folder, or `"starter"`, with its views; several are an ensemble.
+    """Load the model in a run's folder, or `"starter"`, with its views; several are an ensemble.
 
     By default it is `./run` where that exists, and else the starter.
     """
     paths = {name: Path(path) for name, path in (weights or {}).items()}
-    return Model(load_writer(model, device, precision), paths, bool(asked_precision(precision)))
+    hardware = Hardware.choose(device, precision)
+    writer = load_writer(model, hardware)
+    return Model(writer, PhotoSource(writer.models, paths, hardware))

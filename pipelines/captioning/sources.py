@@ -7,7 +7,6 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from caption.captioning import Features
 from caption.inputs import read_records
@@ -21,6 +20,7 @@ from extract.store.manifest import ViewInfo
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
 from multiview_core.jobs.skipped import Skipped
+from multiview_core.speed.hardware import Hardware
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class StoreSource:
             raise InputError(f"There are no images in {', '.join(map(str, paths))}.")
 
     def file_size(self, key: str) -> int | None:
-        """Of the photo that the features were made from, unless they were imported."""
+        """Return the size of the photo behind the features, unless they were imported."""
         store, views = self._readers[0]
         entry = store.table(views[0]).entry(key)
         return entry.source.size if entry and entry.source.digest else None
@@ -80,12 +80,9 @@ class PhotoSource:
         self,
         models: Sequence[SavedModel],
         weights: Mapping[str, Path],
-        device: torch.device,
-        dtype: torch.dtype,
-        *,
+        hardware: Hardware,
         given_boxes: bool = False,
         workers: int | None = None,
-        precision_asked: bool = False,
     ) -> None:
         self._given_boxes = given_boxes
         self._labels: dict[str, str] = {}
@@ -112,10 +109,10 @@ class PhotoSource:
                 f"--weights names {min(unknown)}, but the views are {', '.join(sorted(names))}."
             )
         views = {
-            label: rebuild_view(info, weights.get(info.name), device)
+            label: rebuild_view(info, weights.get(info.name), hardware.device)
             for label, info in self._infos.items()
         }
-        self.extractor = Extractor(views, box_sources, device, dtype, workers, precision_asked)
+        self.extractor = Extractor(views, box_sources, hardware, workers)
 
     def task(self, image: ImageFile, boxes: np.ndarray | None = None) -> Task:
         return Task(image, tuple(self._infos), boxes)
@@ -124,11 +121,6 @@ class PhotoSource:
         return [{name: extracted[label] for name, label in one.items()} for one in self._members]
 
     def read(
-        self, images: Sequence[ImageFile], boxes: Mapping[str, np.ndarray] | None
-    ) -> Generator[Item, None, None]:
-        return self.read_each((image, (boxes or {}).get(image.key)) for image in images)
-
-    def read_each(
         self, photos: Iterable[tuple[ImageFile, np.ndarray | None]]
     ) -> Generator[Item, None, None]:
         boxless: list[Skipped] = []
@@ -149,7 +141,7 @@ class PhotoSource:
         yield from boxless
 
     def _label(self, view: ViewInfo, source: ViewInfo | None) -> str:
-        """A name for a view that is the same for the same features, and otherwise differs."""
+        """Return a name that two views share only if they give the same features."""
         identity = json.dumps([view.name, view.recipe, source and source.recipe], sort_keys=True)
         if identity not in self._labels:
             namesakes = sum(info.name == view.name for info in self._infos.values())

@@ -3,17 +3,17 @@
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from caption.captioning import Caption, CaptionWriter, Features, SamplingOptions
 from caption.decoding.rules import DecodingConfig
 from caption.saved_model import SavedModel
+from extract.store.record import content_hash
 from multiview_core.jobs.skipped import Skipped
+from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.journal import Line
 from pipelines.captioning.model import BATCH_SIZE
 from pipelines.captioning.sources import Item, PhotoSource, StoreSource
@@ -29,37 +29,31 @@ Outcome = list[Line] | Skipped
 class CaptionWork:
     models: Sequence[SavedModel]
     config: DecodingConfig
-    choice: SamplingOptions
+    sampling: SamplingOptions
     stores: Sequence[Path]
     """If there are any, the work's items are keys. Otherwise they are photos, with any boxes."""
     weights: Mapping[str, Path]
-    given_boxes: bool
-    precision_asked: bool = False
+    boxes: Path | None
+
+    def settings(self) -> dict[str, Any]:
+        """Return all that decides the captions, which must be the same when a job resumes."""
+        models = [model.fingerprint() for model in self.models]
+        boxes = self.boxes and content_hash(self.boxes.read_bytes())
+        return {"model": models, "boxes": boxes, **asdict(self.config), **asdict(self.sampling)}
 
     def start(
-        self,
-        device: torch.device,
-        dtype: torch.dtype,
-        workers: int | None,
-        opened: StoreSource | None = None,
+        self, hardware: Hardware, workers: int | None, opened: StoreSource | None = None
     ) -> Callable[[Iterable[Any]], Generator[Outcome, None, None]]:
-        """`opened` is `stores`, where this process has them open already."""
+        """Load the views and return the work. `opened` is `stores`, if they are open already."""
         for model in self.models:
-            model.network.to(device)
-        read: Callable[[Iterable[Any]], Generator[Item, None, None]]
+            model.network.to(hardware.device)
+        source: StoreSource | PhotoSource
         if self.stores:
-            read = (opened or StoreSource(self.models, self.stores)).read
+            source = opened or StoreSource(self.models, self.stores)
         else:
-            read = PhotoSource(
-                self.models,
-                self.weights,
-                device,
-                dtype,
-                given_boxes=self.given_boxes,
-                workers=workers,
-                precision_asked=self.precision_asked,
-            ).read_each
-        return partial(self._caption, CaptionWriter(self.models, device, dtype), read)
+            source = PhotoSource(self.models, self.weights, hardware, bool(self.boxes), workers)
+        writer = CaptionWriter(self.models, hardware.device, hardware.dtype)
+        return partial(self._caption, writer, source.read)
 
     def _caption(
         self,
@@ -74,7 +68,7 @@ class CaptionWork:
                 if isinstance(batch, Skipped):
                     yield batch
                 else:
-                    captions = writer.write(list(batch.values()), self.config, self.choice)
+                    captions = writer.write(list(batch.values()), self.config, self.sampling)
                     yield list(map(_line, batch, batch.values(), captions))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from multiview_core.errors import InputError, JobError
-from pipelines import console
+from pipelines import console, process
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +61,8 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         as_json = ctx.meta.get(_LOG_FORMAT) == "json"
         console.set_up(as_json)
+        process.fit_threads_to_cores()
+        process.keep_freed_memory()
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, _terminate)
         try:

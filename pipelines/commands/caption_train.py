@@ -11,7 +11,6 @@ from multiview_core.jobs import progress
 from pipelines import console
 from pipelines.commands import options
 from pipelines.commands.base import Command
-from pipelines.device import local_rank
 
 KERNEL_CACHES = {"LRU_CACHE_CAPACITY": "128", "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "128"}
 """Nearly every batch has a new shape, and by default oneDNN keeps kernels for 1,024, in 500 MB. The
@@ -34,7 +33,7 @@ def main(**arguments: Any) -> None:
     Running the command again resumes it. For several GPUs or machines, start it with
     `torchrun --nproc-per-node N --no-python caption-train ...`.
     """
-    from pipelines.training import train
+    from pipelines.training import local_rank, train
 
     for name, size in KERNEL_CACHES.items():
         os.environ.setdefault(name, size)

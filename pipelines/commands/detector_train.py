@@ -12,7 +12,6 @@ from multiview_core.errors import InputError
 from pipelines import console
 from pipelines.commands.base import Command, finish
 from pipelines.commands.options import pairs
-from pipelines.device import choose_device
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _EXISTING = click.Path(exists=True, path_type=Path)
@@ -86,7 +85,6 @@ def main(leave_out: tuple[Path, ...], assignments: dict[str, str], **flags: Any)
     from extract.images.worker import configure_pillow
 
     configure_pillow()
-    choose_device("cpu")  # fits torch's threads to the cores; the job picks its own device
     scores, skipped = train_detector(options, _set_up_process)
     click.echo(json.dumps(scores))
     finish(skipped)

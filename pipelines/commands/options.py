@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from pipelines.device import PRECISION_VARIABLE, PRECISIONS
+from multiview_core.speed import PRECISION_VARIABLE, PRECISIONS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)

@@ -24,9 +24,9 @@ from multiview_core.files.keys import match_keys
 from multiview_core.files.text import read_text
 from multiview_core.jobs.progress import track
 from multiview_core.jobs.skipped import Skipped, write_skipped
+from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.model import load_writer
 from pipelines.captioning.sources import Item, PhotoSource, StoreSource
-from pipelines.device import asked_precision
 from pipelines.report.card import WEIGHT_UNITS, make_card
 from pipelines.report.page import check_replaceable, write_page
 from pipelines.report.pictures import learning_curves
@@ -72,22 +72,14 @@ def write_report(
         )
     shown = [files[key] for key in keys[:limit]]
 
-    writer = load_writer(model, device, precision)
+    writer = load_writer(model, hardware := Hardware.choose(device, precision))
     saved, config = writer.models[0], writer.decoding(SamplingOptions(), beam=beam)
     if features:
         items = _from_store(saved, features, list(files), shown)
     else:
-        given = read_boxes(boxes, list(files)) if boxes else None
-        source = _WithBoxSource(
-            [saved],
-            weights or {},
-            writer.device,
-            writer.dtype,
-            given_boxes=given is not None,
-            workers=workers,
-            precision_asked=bool(asked_precision(precision)),
-        )
-        items = source.read(shown, given)
+        given = read_boxes(boxes, list(files)) if boxes else {}
+        source = _WithBoxSource([saved], weights or {}, hardware, bool(boxes), workers)
+        items = source.read((photo, given.get(photo.key)) for photo in shown)
     with track("Reading", len(shown)) as advance, closing(items):
         found, skipped = {}, []
         for item in items:

@@ -11,9 +11,9 @@ from caption.captioning import CaptionWriter, SamplingOptions
 from caption.decoding import workers
 from caption.explaining import explain
 from caption.inputs import read_records
-from caption.models import linear
 from caption.models.transformer import MultimodalTransformer
 from caption.saved_model import SavedModel
+from caption.speed import training
 from caption.training import gradients
 from extract.store.store import FeatureStore
 from multiview_core.errors import JobError
@@ -92,7 +92,7 @@ def test_a_model_that_has_captioned_can_still_be_sent_to_another_process(toy):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_resuming_on_the_fast_kernels_equals_an_unbroken_run(tmp_path, monkeypatch, precision):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(linear, "SMALLEST_FOR_ONEDNN", 0)
+    monkeypatch.setattr(training, "SMALLEST_FOR_ONEDNN", 0)
     uneven_data(tmp_path)
     flags = [*BOTH_PHASES, *sets(dropout=0.1, attention_dropout=0.1), "--device", "cpu"]
     flags += ["--precision", precision]

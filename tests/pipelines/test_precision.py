@@ -2,21 +2,25 @@
 
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 from extract.store.store import FeatureStore
-from extract.tuning import processor
 from extract.views.base import View
 from multiview_core.errors import InputError
+from multiview_core.speed import PRECISION_VARIABLE, onednn
+from multiview_core.speed.hardware import Hardware
 from pipelines import load_model
 from pipelines.demo import draw_scenes, write_captions
-from pipelines.device import PRECISION_VARIABLE, choose_precision
 from tests.support import run, sets
 
-CPU = torch.device("cpu")
+
+def choose_precision(name, device):
+    with mock.patch("torch.backends.mps.is_available", lambda: True):
+        return Hardware.choose(device, name).dtype
 
 
 @pytest.fixture(autouse=True)
@@ -26,32 +30,32 @@ def no_default(monkeypatch):
 
 def test_the_flag_beats_the_variable_and_that_the_hardware(monkeypatch):
     for has_bf16, default in ((False, torch.float32), (True, torch.bfloat16)):
-        monkeypatch.setattr(processor, "has_bf16", partial(bool, has_bf16))
-        assert choose_precision(None, CPU) == default
-    assert choose_precision(None, torch.device("mps")) == torch.float32
+        monkeypatch.setattr(onednn, "has_bf16", partial(bool, has_bf16))
+        assert choose_precision(None, "cpu") == default
+    assert choose_precision(None, "mps") == torch.float32
     monkeypatch.setenv(PRECISION_VARIABLE, "fp16")
-    assert choose_precision(None, CPU) == torch.float16
-    assert choose_precision("fp32", CPU) == torch.float32
+    assert choose_precision(None, "cpu") == torch.float16
+    assert choose_precision("fp32", "cpu") == torch.float32
     monkeypatch.setenv(PRECISION_VARIABLE, "half")
     with pytest.raises(InputError, match=f"{PRECISION_VARIABLE} is one of .*not 'half'"):
-        choose_precision(None, CPU)
+        choose_precision(None, "cpu")
 
 
 def test_int8_is_refused_where_it_is_not_fast(monkeypatch):
-    monkeypatch.setattr(processor, "has_int8", lambda: True)
-    assert choose_precision("int8", CPU) == torch.int8
+    monkeypatch.setattr(onednn, "has_int8", lambda: True)
+    assert choose_precision("int8", "cpu") == torch.int8
     with pytest.raises(InputError, match=r"the device is mps\. Use --precision fp32"):
-        choose_precision("int8", torch.device("mps"))
-    monkeypatch.setattr(processor, "has_int8", lambda: False)
+        choose_precision("int8", "mps")
+    monkeypatch.setattr(onednn, "has_int8", lambda: False)
     with pytest.raises(InputError, match="VNNI instructions, and this one lacks them"):
-        choose_precision("int8", CPU)
+        choose_precision("int8", "cpu")
 
 
 @pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="needs Linux")
 def test_the_probes_agree_with_the_kernel():
     flags = Path("/proc/cpuinfo").read_text().split()
-    assert processor.has_bf16() == bool({"avx512_bf16", "bf16"}.intersection(flags))
-    assert processor.has_int8() == ("avx512_vnni" in flags)
+    assert onednn.has_bf16() == bool({"avx512_bf16", "bf16"}.intersection(flags))
+    assert onednn.has_int8() == ("avx512_vnni" in flags)
 
 
 @pytest.fixture
@@ -61,7 +65,7 @@ def extract(tmp_path, monkeypatch, offline_views):
     from tests.extract.views.test_published import Small
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(processor, "has_bf16", lambda: True)
+    monkeypatch.setattr(onednn, "has_bf16", lambda: True)
     small = Small("r101", tmp_path, monkeypatch, stem_width=16)
     torch.save(small.tensors, small.path)
     write_captions(Path("captions.csv"), draw_scenes(Path("images"), 4))
@@ -79,7 +83,7 @@ def test_the_papers_detectors_stay_in_fp32_unless_asked(extract, monkeypatch):
 
     def spy(view, device, dtype):
         types.append(dtype)
-        prepare(view, device, dtype)
+        return prepare(view, device, dtype)
 
     monkeypatch.setattr(View, "prepare", spy)
     assert "r101 runs in float32" in extract().stderr
@@ -97,7 +101,7 @@ def test_the_papers_detectors_stay_in_fp32_unless_asked(extract, monkeypatch):
 
 
 def test_int8_is_for_detectors_and_ignores_the_other_images(extract):
-    if not processor.has_int8():
+    if not onednn.has_int8():
         pytest.skip("needs VNNI")
     assert "r18 runs in bfloat16" in extract("--precision", "int8").stderr
     extract("images/scene-002.png", "--precision", "int8", "--out", "alone")

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from multiview_core.speed import PRECISION_VARIABLE
 from pipelines import ray_cluster
 from pipelines.demo import draw_scenes
-from pipelines.device import PRECISION_VARIABLE
 from tests.jobs import assert_each_record_once, assert_same_captions, assert_same_features
 from tests.support import lines, run
 
@@ -84,7 +84,7 @@ def test_the_nodes_choose_the_default_precision(cluster, monkeypatch):
     monkeypatch.setattr(ray_cluster, "asked_precision", lambda name: name)
     monkeypatch.setenv(PRECISION_VARIABLE, "fp16")  # the nodes, started earlier, have fp32
     with ray_cluster.open_cluster(cluster.address, "cpu", None, None) as opened:
-        assert opened.dtype == torch.float32
+        assert opened.hardware.dtype == torch.float32
 
 
 def test_a_bare_flag_starts_a_cluster_for_the_job(photos, trained, monkeypatch):

@@ -15,8 +15,9 @@ from caption.captioning import SamplingOptions
 from caption.data import CaptionedImage, CaptionSet
 from caption.explaining import explain
 from caption.inputs import read_records
-from caption.models import transformer
+from caption.models.attention import Attention
 from extract.store.store import FeatureStore
+from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.model import load_writer
 from pipelines.report import pictures
 from pipelines.report.references import References
@@ -55,12 +56,17 @@ def test_photos_get_the_captions_of_caption_images(trained, tmp_path):
 
 
 def test_a_words_attention_is_that_of_the_step_that_wrote_it(trained):
-    writer = load_writer(trained / "run", "cpu", None)
+    writer = load_writer(trained / "run", Hardware())
     model, store = writer.models[0], FeatureStore(trained / "features")
     records = read_records(store, "scene-000.png", model.spec.inputs.names)
-    attention, steps = model.network.decoder[0].guided_attention, []
+    attention, steps = writer.networks[0].decoder[0].guided_attention, []
     config = writer.decoding(SamplingOptions(), beam=1)
-    with attention.register_forward_hook(lambda it, given, _: steps.append(it.weights(*given))):
+
+    def record(layer, given):
+        layer.forward(*given[:3], maps := {})
+        steps.append(maps["guided", 0])
+
+    with attention.register_forward_pre_hook(record):
         writer.search([[records]], config, SamplingOptions())
     explained = explain(writer, records, config)
     count = len(explained.words) + explained.finished
@@ -69,7 +75,8 @@ def test_a_words_attention_is_that_of_the_step_that_wrote_it(trained):
 
 
 def test_a_model_without_attention_maps_still_gets_a_report(report, monkeypatch):
-    monkeypatch.setattr(transformer, "_record", lambda *_: None)
+    honest = Attention.forward
+    monkeypatch.setattr(Attention, "forward", lambda *given: honest(*given[:4]))
     page, _ = report("--limit", 1)
     assert shown(page)["scene-000.png"].startswith("a ")
     assert "gives no attention" in page

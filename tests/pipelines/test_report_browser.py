@@ -20,6 +20,7 @@ from extract.store.manifest import ViewInfo
 from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
+from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.model import load_writer
 from tests.support import grid_data, run, sets
 
@@ -154,7 +155,7 @@ def test_each_view_shows_its_boxes_where_they_are(found):
 
 @pytest.mark.parametrize("block", ["1", "2", "mean"])
 def test_a_word_lights_its_regions_by_their_weights(folder, found, block):
-    writer = load_writer(folder / "run", "cpu", None)
+    writer = load_writer(folder / "run", Hardware())
     records = read_records(FeatureStore(folder / "features"), KEY, list(BOXES))
     explained = explain(writer, records, writer.decoding(SamplingOptions()))
     maps = explained.maps["guided"]
@@ -214,7 +215,7 @@ def test_the_moving_window_is_drawn_for_each_word(tmp_path, monkeypatch):
     grid_data(tmp_path)
     run("caption-train", "--config", "ric-tiny", *sets(epochs=4))
     run("caption-report", "images/000.png", "--out", "report.html")
-    found, writer = probed(tmp_path, WINDOW_PROBE), load_writer("run", "cpu", None)
+    found, writer = probed(tmp_path, WINDOW_PROBE), load_writer("run", Hardware())
     records = read_records(FeatureStore("features"), "000.png", ["pixels"])
     explained = explain(writer, records, writer.decoding(SamplingOptions()))
     tolerance = 0.001

@@ -10,7 +10,8 @@ import torch
 from safetensors.torch import load_file
 
 from multiview_core.errors import InputError
-from pipelines.device import choose_own_device
+from multiview_core.speed.hardware import choose_device
+from pipelines.training import _own_device
 from tests.pipelines.training_runs import (
     BOTH_PHASES,
     ROUNDING,
@@ -135,11 +136,12 @@ def test_each_process_takes_its_own_gpu(monkeypatch, name, gpus, expected):
     for variable, value in {"LOCAL_RANK": 1, "LOCAL_WORLD_SIZE": 2, "WORLD_SIZE": 4}.items():
         monkeypatch.setenv(variable, str(value))
     current = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(torch.cuda, "set_device", current.append)
     if isinstance(expected, str):
         with pytest.raises(InputError, match=expected):
-            choose_own_device(name)
+            choose_device(_own_device(name))
     else:
-        assert choose_own_device(name) == expected
-        assert current == [1] * (expected.type == "cuda")
+        assert choose_device(_own_device(name)) == expected
+        assert current == [expected] * (expected.type == "cuda")

@@ -12,8 +12,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from caption.batches import RegionBatch
-from caption.models.dropout import Dropout
-from caption.models.linear import Linear
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,19 +27,19 @@ class FeatureMap:
 
 
 class GridEncoder(nn.Module):
-    """A backbone's cells are projected. Pixels are joined by a small CNN's map of them, whose norms
-    lose the plain colours."""
+    """A backbone's cells are projected. Pixels are projected together with a small CNN's map of
+    them, because that CNN's norms lose the plain colours."""
 
     def __init__(
         self, inputs: int, width: int, grid: tuple[int, int], patch: int | None, dropout: float
     ) -> None:
         super().__init__()
-        self.grid, self.patch, self.dropout = grid, patch, Dropout(dropout)
+        self.grid, self.patch, self.dropout = grid, patch, nn.Dropout(dropout)
         self.convolutions = None
         if patch:
             self.convolutions, channels = _convolutions(patch)
             inputs += channels
-        self.projection, self.norm = Linear(inputs, width), nn.LayerNorm(width)
+        self.projection, self.norm = nn.Linear(inputs, width), nn.LayerNorm(width)
 
     def forward(self, views: Sequence[RegionBatch]) -> FeatureMap:
         parts = [view.features.float() for view in views]

@@ -5,28 +5,24 @@ Shapes: B images, K hypotheses per image, N captions, P steps of all captions, L
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from caption.batches import CaptionBatch, Packing, RegionBatch
-from caption.models.dropout import Dropout
 from caption.models.interface import WINDOW, Captioner, Decoder, Maps, Scored
-from caption.models.linear import Linear
+from caption.models.recurrent.attention import Attended, ProjectedMap, SpatialAttention
+from caption.models.recurrent.config import RecurrentConfig
 from caption.models.recurrent.grid import FeatureMap, GridEncoder
-from caption.models.recurrent.looking import Glance, Looking, Scene
 from caption.models.recurrent.losses import by_caption, discriminative_loss, score_function_loss
-from caption.models.recurrent.reader import Reader
+from caption.models.recurrent.reader import BidirectionalLstm
 from caption.models.recurrent.steps import Steps
 from caption.models.words import lstm_update, word_vectors
 from caption.text.vocabulary import UNKNOWN
 
-if TYPE_CHECKING:
-    from caption.models.recurrent.config import StlConfig
-
-Encoded = tuple[FeatureMap, Scene]
+Encoded = tuple[FeatureMap, ProjectedMap]
 
 
 class State(NamedTuple):
@@ -41,31 +37,38 @@ class State(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Step:
     state: State
-    glance: Glance
+    attended: Attended
     code: Tensor
     """What the LSTM read of the image: the context, or z_t in the variational form."""
     posterior: Tensor | None
 
 
 class RecurrentCaptioner(Captioner):
-    def __init__(self, config: "StlConfig", widths: Sequence[int], vocabulary_size: int) -> None:
+    fp32_layers = "back_hidden|moving_key"
+
+    def __init__(
+        self, config: RecurrentConfig, widths: Sequence[int], vocabulary_size: int
+    ) -> None:
         super().__init__()
         self.config, channels, words = config, config.feature_width, 2 * config.reader_width
         self.encoder = GridEncoder(sum(widths), channels, config.grid, config.patch, config.dropout)
         word_width = config.word_width or channels
         self.embedding = nn.Embedding(vocabulary_size, word_width, padding_idx=UNKNOWN)
-        self.reader = Reader(word_width, config.reader_width)
-        self.looking, self.variational = Looking(config), config.make_variational(sum(widths))
-        self.word_gates = Linear(words, 4 * config.width)
-        self.gates = Linear(config.width + channels, 4 * config.width)
-        self.readout = Linear(words + config.width + channels, channels)
-        self.dropout, self.output = Dropout(config.dropout), Linear(channels, vocabulary_size)
+        self.reader = BidirectionalLstm(word_width, config.reader_width)
+        self.looking, self.variational = (
+            SpatialAttention(config),
+            config.make_variational(sum(widths)),
+        )
+        self.word_gates = nn.Linear(words, 4 * config.width)
+        self.gates = nn.Linear(config.width + channels, 4 * config.width)
+        self.readout = nn.Linear(words + config.width + channels, channels)
+        self.dropout, self.output = nn.Dropout(config.dropout), nn.Linear(channels, vocabulary_size)
         if config.word_width is None:
             self.embedding.weight = self.output.weight
 
     def encode(self, views: Sequence[RegionBatch], maps: Maps | None = None) -> Encoded:
         feature_map = self.encoder(views)
-        return feature_map, self.looking.scene(feature_map.values)
+        return feature_map, self.looking.project(feature_map.values)
 
     def word_vectors(self, words: Tensor) -> Tensor:
         share = self.config.word_dropout if self.training else 0.0
@@ -78,7 +81,7 @@ class RecurrentCaptioner(Captioner):
 
     def step(
         self,
-        scene: Scene,
+        projected: ProjectedMap,
         packing: Packing,
         query: Tensor,
         gates: Tensor,
@@ -86,15 +89,15 @@ class RecurrentCaptioner(Captioner):
         draw: bool = False,
     ) -> Step:
         """`query` and `gates` are the words' share of the attention and of the LSTM's input."""
-        glance = self.looking(
-            scene, packing, query, state.hidden, state.steering, state.context, draw
+        attended = self.looking(
+            projected, packing, query, state.hidden, state.steering, state.context, draw
         )
-        code, posterior = glance.context.float(), None
+        code, posterior = attended.context.float(), None
         if self.variational:
             code, posterior = self.variational(code)
         gates = gates + self.gates(torch.cat([state.hidden, code], dim=1))
-        state = State(*lstm_update(gates, state.cell), glance.steering, glance.context)
-        return Step(state, glance, code, posterior)
+        state = State(*lstm_update(gates, state.cell), attended.steering, attended.context)
+        return Step(state, attended, code, posterior)
 
     def predict(self, words: Tensor, hidden: Tensor, codes: Tensor) -> Tensor:
         """E w + L_h h + F ẑ, with the three matrices factored through one output layer."""
@@ -102,19 +105,21 @@ class RecurrentCaptioner(Captioner):
         return self.output(self.readout(joined))
 
     def score(self, encoded: Encoded, captions: CaptionBatch, maps: Maps | None = None) -> Scored:
-        (feature_map, scene), order = encoded, Steps.of(captions)
+        (feature_map, projected), order = encoded, Steps.of(captions)
         words = self.dropout(self.reader(self.word_vectors(captions.inputs), captions, order))
         draw = self.training and self.config.attention == "sampled"
-        logits, steps = self._unroll(scene, words, order, draw)
+        logits, steps = self._unroll(projected, words, order, draw)
         losses = {}
         if draw:
             with torch.no_grad():
-                baseline = self._unroll(scene, words, order, draw=False)[0]
+                baseline = self._unroll(projected, words, order, draw=False)[0]
                 theirs, ours = (
                     F.cross_entropy(it.float(), captions.targets, reduction="none")
                     for it in (baseline, logits)
                 )
-            choices = order.join([it.glance.choice for it in steps if it.glance.choice is not None])
+            choices = order.join(
+                [it.attended.choice for it in steps if it.attended.choice is not None]
+            )
             losses["attention"] = score_function_loss(choices, theirs - ours, captions)
         # Self-critical training scores its own samples, whose words eq. 11 must not favour.
         if self.training and (weight := self.config.discriminative_weight):
@@ -126,14 +131,14 @@ class RecurrentCaptioner(Captioner):
         return Scored(logits, losses)
 
     def _unroll(
-        self, scene: Scene, words: Tensor, order: Steps, draw: bool
+        self, projected: ProjectedMap, words: Tensor, order: Steps, draw: bool
     ) -> tuple[Tensor, list[Step]]:
         state, steps = self.blank(order.sizes[0], words.device), []
         shares = (order.split(layer(words)) for layer in (self.looking.from_words, self.word_gates))
         for query, gates in zip(*shares, strict=True):
             if len(query) < len(state.hidden):
                 state = State(*(part[: len(query)] for part in state))
-            steps.append(self.step(scene, order.packing(len(query)), query, gates, state, draw))
+            steps.append(self.step(projected, order.packing(len(query)), query, gates, state, draw))
             state = steps[-1].state
         hidden = order.join([it.state.hidden for it in steps])
         return self.predict(words, hidden, order.join([it.code for it in steps])), steps
@@ -166,11 +171,11 @@ class RecurrentCaptioner(Captioner):
             return captions.packing.pad(order.join(parts).float())
 
         # The cubic kernel has negative lobes.
-        weights = F.pad(by_image([it.glance.weights for it in steps]).clamp(min=1e-12), (0, 2))
+        weights = F.pad(by_image([it.attended.weights for it in steps]).clamp(min=1e-12), (0, 2))
         weights = weights.take_along_dim(feature_map.places[:, None], dim=2)
         maps = {("guided", 0): F.normalize(weights, p=1, dim=2, eps=1e-20)[:, None]}
         if self.looking.moving_key:
-            maps[WINDOW, 0] = by_image([it.glance.corners(self.config.grid) for it in steps])[
+            maps[WINDOW, 0] = by_image([it.attended.corners(self.config.grid) for it in steps])[
                 :, None
             ]
         return maps
@@ -180,9 +185,9 @@ class RecurrentCaptioner(Captioner):
 
 
 class RecurrentDecoder(Decoder):
-    def __init__(self, network: RecurrentCaptioner, scene: Scene) -> None:
-        self.network, self.scene = network, scene
-        images, device = len(scene.values), scene.values.device
+    def __init__(self, network: RecurrentCaptioner, projected: ProjectedMap) -> None:
+        self.network, self.projected = network, projected
+        images, device = len(projected.values), projected.values.device
         blank = [*network.blank(images, device), *network.reader.blank(images, device)]
         self.state = [part[:, None] for part in blank]
         """The parts of a `State`, then the reader's, each as [B, K, ...]."""
@@ -194,7 +199,7 @@ class RecurrentDecoder(Decoder):
         )
         read, memory = network.reader.step(network.word_vectors(words.flatten()), [ahead, back])
         query, gates = network.looking.from_words(read), network.word_gates(read)
-        step = network.step(self.scene, packing, query, gates, State(*own))
+        step = network.step(self.projected, packing, query, gates, State(*own))
         self.state = [packing.pad(part) for part in (*step.state, *memory)]
         logits = network.predict(read, step.state.hidden, step.code)
         return packing.pad(logits.log_softmax(-1, dtype=torch.float32))
@@ -204,4 +209,7 @@ class RecurrentDecoder(Decoder):
         self.state = [part[images, parents] for part in self.state]
 
     def keep(self, images: Tensor) -> None:
-        self.scene, self.state = self.scene.of_images(images), [part[images] for part in self.state]
+        self.projected, self.state = (
+            self.projected.of_images(images),
+            [part[images] for part in self.state],
+        )

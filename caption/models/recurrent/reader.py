@@ -12,17 +12,15 @@ import torch
 from torch import Tensor, nn
 
 from caption.batches import CaptionBatch
-from caption.models.linear import Linear
 from caption.models.recurrent.steps import Steps
 from caption.models.words import LstmOrder, lstm_update
 
 
-class Reader(nn.Module):
+class BidirectionalLstm(nn.Module):
     def __init__(self, word_width: int, width: int) -> None:
         super().__init__()
         self.ahead = LstmOrder(word_width, width)
-        self.back_input = Linear(word_width, 4 * width)
-        # It meets any number of rows, so it is a stock layer in fp32, which needs no new kernels.
+        self.back_input = nn.Linear(word_width, 4 * width)
         self.back_hidden = nn.Linear(width, 4 * width)
 
     def forward(self, vectors: Tensor, captions: CaptionBatch, steps: Steps) -> Tensor:
@@ -54,7 +52,7 @@ class Reader(nn.Module):
         first, *others = inputs
         hidden, cell = lstm_update(first + self.back_hidden.bias, first.new_zeros(()))
         done = []
-        with torch.autocast(first.device.type, enabled=False):
+        with torch.autocast(first.device.type, enabled=False):  # bf16 is slow on ever new shapes
             for gates in others:
                 ended = len(hidden) - len(gates)
                 finished, hidden = hidden.split([ended, len(gates)])

@@ -16,7 +16,7 @@ the rate. At the full rate they saturate in the first epoch, and the window stop
 
 
 class SlowLinear(nn.Linear):
-    """No `Linear` of ours, so that geometry is never frozen into int8."""
+    """A linear layer whose output is scaled by `PACE`. It always runs in fp32."""
 
     def forward(self, input: Tensor) -> Tensor:
         return PACE * super().forward(input)

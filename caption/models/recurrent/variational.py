@@ -8,16 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from caption.models.linear import Linear
-
 CANVAS_WIDTH = 16
-"""Of each cell, before the last layer of the reconstruction."""
+"""The width of each cell before the last layer of the reconstruction."""
 FIRST_LOG_DEVIATION = -2.0
-"""Of a code. With more noise at the start, the decoder learns to do without the image."""
+"""A code's noise at the start. With more, the decoder learns to do without the image."""
 
 
 def kl_divergence(posterior: Tensor, prior: Tensor) -> Tensor:
-    """For each row."""
+    """Return KL(posterior ‖ prior) for each row."""
     (mean, log_deviation), (prior_mean, prior_log) = posterior.chunk(2, -1), prior.chunk(2, -1)
     log_ratio, gap = log_deviation - prior_log, (mean - prior_mean) / prior_log.exp()
     return (((2 * log_ratio).exp() + gap.square() - 1) / 2 - log_ratio).sum(-1)
@@ -29,10 +27,13 @@ class Variational(nn.Module):
     ) -> None:
         super().__init__()
         self.bernoulli, self.beta = bernoulli, beta
-        self.posterior, self.prior = Linear(width, 2 * width), Linear(decoder_width, 2 * width)
+        self.posterior, self.prior = (
+            nn.Linear(width, 2 * width),
+            nn.Linear(decoder_width, 2 * width),
+        )
         nn.init.constant_(self.posterior.bias[width:], FIRST_LOG_DEVIATION)
-        self.canvas = Linear(decoder_width + width, cells * CANVAS_WIDTH)
-        self.paint = Linear(CANVAS_WIDTH, inputs)
+        self.canvas = nn.Linear(decoder_width + width, cells * CANVAS_WIDTH)
+        self.paint = nn.Linear(CANVAS_WIDTH, inputs)
 
     def forward(self, context: Tensor) -> tuple[Tensor, Tensor]:
         """Eq. 12: a code, and its Gaussian. Outside training the code is the mean."""

@@ -12,8 +12,8 @@ from caption.decoding.beam import beam_search
 from caption.decoding.ensemble import EnsembleDecoder
 from caption.decoding.rules import DecodingConfig
 from caption.decoding.sampling import sample
-from caption.models.freezing import freeze
-from caption.precision import autocast
+from caption.speed.inference import fast_copy
+from multiview_core.speed.hardware import autocast
 from tests.caption.models import mock_cuda
 from tests.caption.models.captioners import (
     BOUNDARY,
@@ -67,7 +67,10 @@ def test_replayed_steps_write_the_same_captions(kind, members, monkeypatch):
     expected = write(networks, views)
     assert len({len(caption.tokens) for caption in expected}) > 2
     mock_cuda.install(monkeypatch)
-    assert_same(write([freeze(network, torch.float32) for network in networks], views), expected)
+    assert_same(
+        write([fast_copy(network, KINDS[kind][1], torch.float32) for network in networks], views),
+        expected,
+    )
     assert mock_cuda.Graph.replays > 4
 
 
@@ -101,9 +104,9 @@ def test_a_late_answer_still_ends_the_search(monkeypatch):
 
 def test_graphs_are_for_a_gpu_and_can_be_switched_off(monkeypatch):
     monkeypatch.delenv(graphs.SWITCH, raising=False)
-    assert graphs.suit(GPU) and not graphs.suit(CPU)
+    assert graphs.uses_graphs(GPU) and not graphs.uses_graphs(CPU)
     monkeypatch.setenv(graphs.SWITCH, "0")
-    assert not graphs.suit(GPU)
+    assert not graphs.uses_graphs(GPU)
 
 
 @needs_gpu
@@ -113,9 +116,9 @@ def test_a_gpu_writes_the_same_captions_batch_after_batch(kind, switch, monkeypa
     monkeypatch.setenv(graphs.SWITCH, switch)
     networks, views = setting(kind, members=2)
     expected = write(networks, views)
-    frozen = [freeze(network.to(GPU), torch.float32) for network in networks]
+    fast = [fast_copy(network.to(GPU), KINDS[kind][1], torch.float32) for network in networks]
     for _ in range(3):
-        assert_same(write(frozen, views, GPU), expected)
+        assert_same(write(fast, views, GPU), expected)
 
 
 @needs_gpu
@@ -124,9 +127,9 @@ def test_a_gpu_takes_steps_in_half_precision_without_waiting():
     words = torch.full((6, 3), 2)
     reference = network.start(network.encode(views), 3, 4)
     expected = [reference.advance(words) for _ in range(4)]
-    frozen, words = freeze(network.to(GPU), torch.float16), words.to(GPU)
+    fast, words = fast_copy(network.to(GPU), KINDS["single"][1], torch.float16), words.to(GPU)
     with torch.inference_mode(), autocast(GPU, torch.float16):
-        decoder = frozen.start(frozen.encode(to_device(views, GPU)), 3, 4)
+        decoder = fast.start(fast.encode(to_device(views, GPU)), 3, 4)
         found = [decoder.advance(words)]
         torch.cuda.set_sync_debug_mode("error")
         try:

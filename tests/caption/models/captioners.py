@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from caption.batches import CaptionBatch, RegionBatch
-from caption.models.recurrent.config import DafConfig, StlConfig, VaeConfig
+from caption.models.recurrent.variants import DafConfig, StlConfig, VaeConfig
 from caption.models.transformer import TransformerConfig
 from caption.text.tokenizer import Tokenizer
 from caption.text.words import Words

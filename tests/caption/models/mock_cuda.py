@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from caption.decoding import graphs
+from caption.decoding import caches, graphs
 
 aten = torch.ops.aten
 WAITS = {aten._local_scalar_dense, aten.item, aten.is_nonzero, aten.nonzero, aten.masked_select}
@@ -57,7 +57,7 @@ class Graph:
 
 
 def install(patch):
-    patch.setattr(graphs, "suit", lambda device: True)
+    patch.setattr(caches, "uses_graphs", lambda device: True)
     patch.setattr(graphs, "_thread", type(graphs._thread)())
     patch.setattr(Graph, "replays", 0)
     patch.setattr(torch.cuda, "CUDAGraph", Graph)

@@ -161,9 +161,13 @@ def test_a_glance_is_equation_8_on_the_map_that_it_never_forms():
         torch.randn(1, 6, 12),
         (torch.randn(1, width) for width in (7, 16, 6, 12)),
     )
-    scene = looking.scene(values)
-    glance = looking(scene, Packing(1, 1, None, None), query, hidden, steering, context, False)
-    theta, phi, _ = looking.transformation(torch.cat([scene.layout, hidden, context], 1), steering)
+    projected = looking.project(values)
+    attended = looking(
+        projected, Packing(1, 1, None, None), query, hidden, steering, context, False
+    )
+    theta, phi, _ = looking.transformation(
+        torch.cat([projected.layout, hidden, context], 1), steering
+    )
     relative, bank = (
         values[0] - values[0].mean(0),
         filter_matrix(looking.filter(hidden), GRID, "product"),
@@ -172,7 +176,7 @@ def test_a_glance_is_equation_8_on_the_map_that_it_never_forms():
         bank[0] @ (sampling_matrix(theta, phi, GRID)[0] @ it) for it in (values[0], relative)
     )
     sums = looking.moving_key(seen) + looking.key(relative) + query + looking.from_hidden(hidden)
-    assert_close(glance.context[0], (sums.tanh() @ looking.energy).softmax(0) @ filtered)
+    assert_close(attended.context[0], (sums.tanh() @ looking.energy).softmax(0) @ filtered)
 
 
 def test_sampled_attention_has_the_gradient_of_equation_10_on_average(monkeypatch):

@@ -14,11 +14,12 @@ from extract.extractor import Extractor, Task
 from extract.images.decode import decode_file
 from extract.images.listing import list_images
 from extract.recipes import describe_view, rebuild_view
-from extract.tuning.processor import has_int8
 from extract.views.base import BoxRule, Picture, ViewRequest
 from extract.views.feature_map import pool_boxes
 from extract.views.registry import load_view
 from multiview_core.errors import InputError
+from multiview_core.speed.hardware import Hardware
+from multiview_core.speed.onednn import has_int8
 from multiview_core.weights.search import WeightsSearch
 from pipelines.demo import draw_scenes
 from tests.extract.views.towers import save_towers
@@ -47,6 +48,12 @@ def pictures(view, images):
     return [Picture(resize.apply(it, resize.target(*it.size)), *it.size[::-1]) for it in images]
 
 
+def prepare(view):
+    plain = view.model
+    view.prepare(CPU, torch.float32)
+    assert view.model is not plain
+
+
 def assert_near(ours, expected, tolerance=1e-4):
     assert np.linalg.norm(ours - np.asarray(expected)) <= tolerance * np.linalg.norm(expected)
 
@@ -55,6 +62,7 @@ def assert_near(ours, expected, tolerance=1e-4):
 @torch.inference_mode()
 def test_resnets_equal_timms(images, name, model):
     view = load(name)
+    prepare(view)
     (regions,) = view.find(pictures(view, images[:1]))
     stock = timm.create_model(f"{model}.a1_in1k", pretrained=True).eval()
     config = timm.data.resolve_model_data_config(stock) | {"crop_pct": 1.0, "crop_mode": "squash"}
@@ -68,6 +76,7 @@ def test_resnets_equal_timms(images, name, model):
 @torch.inference_mode()
 def test_dinov2_equals_transformers(images, name):
     view = load(name)
+    prepare(view)
     seen = pictures(view, images[:1])
     (regions,) = view.find(seen)
     stock = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
@@ -82,6 +91,7 @@ def test_dinov2_equals_transformers(images, name):
 @torch.inference_mode()
 def test_siglip2_equals_transformers(images):
     view = load("siglip2")
+    prepare(view)
     (regions,) = view.find(pictures(view, images[:1]))
     repository = "google/siglip2-base-patch16-224"
     stock = transformers.AutoModel.from_pretrained(repository).vision_model
@@ -106,7 +116,7 @@ def test_detr_equals_transformers(shared, name):
     view = load(name, image_size=256, box_rule=BoxRule(1, 100))
     image = Image.open(shared / "detectors/photo.png").convert("RGB")
     seen = pictures(view, [image])
-    view.prepare(CPU, torch.float32)
+    prepare(view)
     (regions,) = view.find(seen)
     stock = transformers.AutoModelForObjectDetection.from_pretrained("facebook/detr-resnet-50")
     processor = transformers.AutoImageProcessor.from_pretrained("facebook/detr-resnet-50")
@@ -124,7 +134,7 @@ def test_detr_equals_transformers(shared, name):
 def test_detr_ignores_batch_mates_pools_what_it_found_and_is_rebuilt_from_its_recipe(images):
     view = load("detr-r50", image_size=96, box_rule=BoxRule(5, 7))
     seen = pictures(view, [*images, Image.new("RGB", (300, 200))])
-    info = describe_view("detr-r50", view, view.region_rule, CPU, torch.float32)
+    info = describe_view("detr-r50", view, view.region_rule, Hardware())
     rebuilt = rebuild_view(info, None, CPU)
     for picture, together in zip(seen, view.find(seen), strict=True):
         (alone,) = rebuilt.find([picture])
@@ -152,7 +162,8 @@ def test_each_region_stays_close_to_stock_fp32(shared, name, size, dtype, least)
         with torch.inference_mode():
             expected += view.find([Picture(photo.pixels[view.resize], photo.height, photo.width)])
         work.append((Task(image, [name], expected[-1].boxes if view.rank else None), photo))
-    extractor = Extractor({name: view}, {}, CPU, dtype, precision_asked=True)
+    extractor = Extractor({name: view}, {}, Hardware(CPU, dtype))
+    assert extractor.dtypes == {name: dtype}
     found = [records[name].regions.features for records in extractor.run_decoded(work)]
     for ours, stock in zip(found, expected, strict=True):
         pair = torch.tensor(ours).float(), torch.tensor(stock.features)
@@ -182,8 +193,8 @@ def test_an_image_tower_gives_its_patches_and_its_pooled_vector(tmp_path, images
     seen = pictures(view, images[:1])
     inputs = torch.tensor(seen[0].pixels).permute(2, 0, 1)[None] / 127.5 - 1
     expected = stock.vision_model(pixel_values=inputs)
-    info = describe_view(f"hf:{tmp_path}", view, view.region_rule, CPU, torch.float32)
-    view.prepare(CPU, torch.float32)
+    info = describe_view(f"hf:{tmp_path}", view, view.region_rule, Hardware())
+    prepare(view)
     for built in (view, rebuild_view(info, None, CPU)):
         (regions,) = built.find(seen)
         assert regions.grid == (2, 2)

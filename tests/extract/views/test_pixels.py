@@ -8,6 +8,7 @@ from extract.recipes import PRIMARY_BOXES, describe_view, rebuild_view
 from extract.views.base import Picture, ViewRequest
 from extract.views.registry import load_view
 from multiview_core.errors import InputError
+from multiview_core.speed.hardware import Hardware
 from multiview_core.weights.search import WeightsSearch
 from pipelines.fetching import fetch_weights
 
@@ -40,7 +41,7 @@ def test_a_pooled_box_is_its_crop():
 
 def test_the_recipe_keeps_the_patch_where_another_view_chose_the_boxes():
     view = load(image_size=48, grid_size=3)
-    info = describe_view("pixels", view, PRIMARY_BOXES, CPU, torch.float32)
+    info = describe_view("pixels", view, PRIMARY_BOXES, Hardware())
     assert rebuild_view(info, None, CPU).width == 3 * 16**2
     info.recipe["architecture"]["patch"] = 0
     with pytest.raises(InputError, match="recipe of pixels is damaged"):

@@ -12,10 +12,10 @@ from PIL import Image
 from torch import nn
 from torchvision.ops import box_iou
 
-from extract.tuning.processor import float_type, has_int8
 from extract.views.base import BoxRule, Picture, ViewRequest
 from extract.views.registry import load_view
 from multiview_core.errors import InputError, JobError
+from multiview_core.speed.onednn import float_type, has_int8
 from multiview_core.weights.search import WeightsSearch
 from tests.file_server import serve
 
@@ -109,37 +109,30 @@ def test_tied_proposals_are_repeatable_and_still_suppressed(small):
     assert box_iou(inclusive, inclusive).triu(1).max() <= 0.7 + 1e-6
 
 
-@every_view
-def test_folding_the_norms_changes_nothing(small):
-    view = small.view()
-    seen, boxes = picture(view), [np.float32([[10, 20, 200, 150], [100, 5, 330, 90]])]
-    [folded] = view.pool([seen], boxes)
-    view.model = small.network().eval().requires_grad_(False)
-    view.model.load_state_dict(small.tensors)
-    assert_close(folded.features, view.pool([seen], boxes)[0].features)
-
-
 @pytest.mark.parametrize("name", ["r101", "r152", "x101"])
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.02), (torch.int8, 0.06)]
 )
-def test_tuning_changes_only_the_rounding(name, device, dtype, tolerance, tmp_path, monkeypatch):
+def test_the_fast_copy_changes_only_the_rounding(
+    name, device, dtype, tolerance, tmp_path, monkeypatch
+):
     if dtype == torch.int8 and not (device == "cpu" and has_int8()):
         pytest.skip("needs a CPU with VNNI")
     view = Small(name, tmp_path, monkeypatch, stem_width=32).view(device, image_size=64)
     seen = picture(view)
     boxes = np.float32([[10, 20, 200, 150], [5, 5, 5, 5], [-50, -50, 900, 900], [0, 0, 1e30, 1e30]])
     [expected] = view.pool([seen], [boxes[:3]])
-    view.prepare(torch.device(device), dtype)
+    plain = view.model
+    assert view.prepare(torch.device(device), dtype) == dtype and view.model is not plain
+    blocks = [it for it in view.model.modules() if hasattr(it, "conv3")]
+    assert len(blocks) >= 4 and not any(hasattr(it.conv3, "weight") for it in blocks)  # all fused
     with torch.inference_mode(), torch.autocast(device, float_type(dtype), dtype != torch.float32):
         [pooled], [found] = view.pool([seen], [boxes]), view.find([seen])
     errors = np.linalg.norm(pooled.features[:3] - expected.features, axis=1)
     limit = tolerance if device == "cpu" else max(tolerance, 5e-3)  # cuDNN's fp32 is TF32
     assert (errors <= limit * np.linalg.norm(expected.features, axis=1)).all()
     assert np.isfinite(pooled.features).all() and len(found) >= 10
-    with pytest.raises(ValueError, match="prepared for"):
-        view.prepare(torch.device(device), torch.float16)
 
 
 @every_view

@@ -16,6 +16,7 @@ from extract.recipes import describe_view, rebuild_view
 from extract.views.base import ViewRequest
 from extract.views.registry import load_view
 from multiview_core.errors import InputError
+from multiview_core.speed.hardware import Hardware
 from multiview_core.weights.search import WeightsFile, WeightsSearch
 from tests.extract.views.towers import save_towers
 from tests.support import random_resnet
@@ -26,7 +27,7 @@ DETECTOR = Path(__file__).parents[2] / "fixtures/detector-format-1"
 
 def described(name, weights=None):
     view = load_view(ViewRequest(name, WeightsSearch(name, weights), CPU, image_size=64))
-    return describe_view(name, view, view.region_rule, CPU, torch.float32)
+    return describe_view(name, view, view.region_rule, Hardware())
 
 
 def edited(info, keys, value):

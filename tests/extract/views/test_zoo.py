@@ -184,10 +184,10 @@ def test_blank_images_slivers_and_bf16_give_regions(saved):
     assert regions.features.dtype == regions.boxes.dtype == regions.scores.dtype == np.float32
 
 
-def test_tuning_changes_only_the_rounding(saved):
+def test_the_fast_copy_changes_only_the_rounding(saved):
     stock, exact, low = (load_saved(saved[0]) for _ in range(3))
     exact.prepare(torch.device("cpu"), torch.float32)
-    low.prepare(torch.device("cpu"), torch.bfloat16)
+    assert low.prepare(torch.device("cpu"), torch.bfloat16) == torch.bfloat16
     expected, found = find(stock), find(exact)
     np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)
     np.testing.assert_allclose(found.features, expected.features, rtol=1e-3, atol=1e-4)
@@ -200,7 +200,7 @@ def test_deformable_layers_run_in_a_bf16_job(tmp_path, monkeypatch):
     monkeypatch.setitem(SMALL["MODEL"]["RESNETS"], "WIDTH_PER_GROUP", 10)
     save_detector(tmp_path, "fpn")
     view = load_saved(tmp_path)
-    view.prepare(torch.device("cpu"), torch.bfloat16)
+    assert view.prepare(torch.device("cpu"), torch.bfloat16) == torch.bfloat16
     with torch.autocast("cpu", torch.bfloat16):
         assert np.isfinite(find(view).features).all()
 

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from extract.tuning.packed import Filter, PackedConv
+from multiview_core.speed.convolution import Conv, PackedConv
 
 MIN_CHANNELS = 256
 """With fewer, turning the tiles takes most of what is saved."""
@@ -32,24 +32,25 @@ def _both_ways(transform: Tensor) -> Tensor:
 
 class WinogradConv:
     @staticmethod
-    def suits(source: Filter) -> bool:
+    def suits(source: Conv) -> bool:
         outputs, inputs, *kernel = source.weight.shape
-        same_size = source.stride == (1, 1) and len({*source.padding, *source.dilation}) == 1
-        wide = source.groups == 1 and min(outputs, inputs) >= MIN_CHANNELS
+        stride, padding, dilation, groups = source.geometry
+        same_size = stride == (1, 1) and len({*padding, *dilation}) == 1
+        wide = groups == 1 and min(outputs, inputs) >= MIN_CHANNELS
         return kernel == [3, 3] and same_size and wide
 
-    def __init__(self, source: Filter) -> None:
-        self.gap, self.relu = source.dilation[0], source.relu
+    def __init__(self, source: Conv) -> None:
+        self.gap, self.relu = source.geometry[2][0], source.relu
         self.into, self.back = _both_ways(_powers(6).inverse().T), _both_ways(_powers(4).T)
         outputs, inputs = source.weight.shape[:2]
         weight = _both_ways(_powers(3)) @ source.weight.permute(2, 3, 0, 1).reshape(9, -1)
         bias = torch.zeros(36, outputs)
         if source.bias is not None:
             bias[0] = source.bias  # the value at the point 1 reaches every output unscaled
-        products = Filter(weight.view(-1, inputs, 1, 1), bias.flatten(), groups=36)
+        products = Conv(weight.view(-1, inputs, 1, 1), bias.flatten(), ((1, 1), (0, 0), (1, 1), 36))
         self.products = PackedConv(products, torch.float32)
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
         """A dilated filter is an undilated one on each of `gap`² interleaved maps."""
         (count, channels, height, width), gap, span = x.shape, self.gap, 4 * self.gap
         down, across = math.ceil(height / span), math.ceil(width / span)
@@ -66,4 +67,6 @@ class WinogradConv:
         out = self.back.expand(len(tiles), -1, -1).bmm(sums)  # [T, 16, C]
         out = out.view(count, down, gap, across, gap, 4, 4, -1).permute(0, 1, 5, 2, 3, 6, 4, 7)
         out = out.reshape(count, down * span, across * span, -1)[:, :height, :width]
+        if onto is not None:
+            out = out + onto.permute(0, 2, 3, 1)
         return (out.relu() if self.relu else out.contiguous()).permute(0, 3, 1, 2)

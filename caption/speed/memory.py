@@ -6,28 +6,22 @@ fault. A GPU's allocator keeps its blocks without help.
 
 import math
 import weakref
-from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
-Allocate = Callable[[Tensor, tuple[int, ...]], Tensor]
-"""`Tensor.new_empty`, or a `Recycler`."""
-
 _ALIGNMENT = 64
 
 
 class Recycler:
-    """A block is used again once no tensor refers to it. It holds no more blocks than were in use
-    at one time."""
+    """A stand-in for `Tensor.new_empty` that uses a block again once no tensor refers to it. It
+    holds no more blocks than were in use at one time."""
 
     def __init__(self) -> None:
         self._spare: dict[int, np.ndarray] = {}
 
     def __call__(self, like: Tensor, shape: tuple[int, ...]) -> Tensor:
-        if not like.is_cpu:
-            return like.new_empty(shape)
         size = math.prod(shape) * like.element_size()
         block = self._take(size + _ALIGNMENT)
         start = -block.ctypes.data % _ALIGNMENT

@@ -10,27 +10,23 @@ Shapes: B images, N captions, L cells, C width of the map, A of the attention.
 import math
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from caption.batches import Packing
-from caption.models.linear import Linear
+from caption.models.recurrent.config import RecurrentConfig
 from caption.models.recurrent.gaussian_filter import Window, filter_matrix
 from caption.models.recurrent.transformation import SpatialTransformation, sampling_matrix
 
-if TYPE_CHECKING:
-    from caption.models.recurrent.config import StlConfig
-
 LAYOUT_WIDTH = 8
-"""Of each cell, in the vector that shows the transformation where things are."""
+"""The width of each cell in the vector that shows the transformation where things are."""
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
-    """What all steps of an image's captions share."""
+class ProjectedMap:
+    """An image's feature map with its projections, which all steps of its captions share."""
 
     values: Tensor
     """[B, L, C]."""
@@ -41,12 +37,14 @@ class Scene:
     layout: Tensor | None
     """[B, steering width]. None without the transformation."""
 
-    def of_images(self, images: Tensor) -> "Scene":
-        return Scene(*(None if it is None else it[images] for it in vars(self).values()))  # type: ignore[arg-type]
+    def of_images(self, images: Tensor) -> "ProjectedMap":
+        return ProjectedMap(*(None if it is None else it[images] for it in vars(self).values()))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False)
-class Glance:
+class Attended:
+    """What one step has read of the feature map, and where it looked."""
+
     context: Tensor
     """[N, C], ẑ."""
     steering: Tensor
@@ -71,60 +69,62 @@ class Glance:
         return (points.flatten(1) + 1) / 2
 
 
-class Looking(nn.Module):
-    def __init__(self, config: "StlConfig") -> None:
+class SpatialAttention(nn.Module):
+    def __init__(self, config: RecurrentConfig) -> None:
         super().__init__()
         self.grid, channels, width = config.grid, config.feature_width, config.attention_width
         self.filter, self.transformation, self.moving_key = config.make_filter(), None, None
         if config.spatial_transform:
             inputs = config.steering_width + config.width + channels
             self.transformation = SpatialTransformation(inputs, config.steering_width)
-            self.reduce = Linear(channels, LAYOUT_WIDTH)
-            self.layout = Linear(math.prod(self.grid) * LAYOUT_WIDTH, config.steering_width)
+            self.reduce = nn.Linear(channels, LAYOUT_WIDTH)
+            self.layout = nn.Linear(math.prod(self.grid) * LAYOUT_WIDTH, config.steering_width)
         if self.filter or self.transformation:
             self.moving_key = nn.Linear(channels, width, bias=False)
-        self.key, self.from_hidden = Linear(channels, width), Linear(config.width, width)
-        self.from_words = Linear(2 * config.reader_width, width)
+        self.key, self.from_hidden = nn.Linear(channels, width), nn.Linear(config.width, width)
+        self.from_words = nn.Linear(2 * config.reader_width, width)
         self.energy = nn.Parameter(torch.randn(width) / width**0.5)
 
-    def scene(self, values: Tensor) -> Scene:
+    def project(self, values: Tensor) -> ProjectedMap:
         # What all cells share says nothing of where to look, and would saturate eq. 8's tanh.
         relative, layout = values - values.mean(dim=1, keepdim=True), None
         if self.transformation:
             layout = self.layout(self.reduce(relative).flatten(1)).float()
             layout = F.layer_norm(layout, layout.shape[1:])
         moving = self.moving_key(relative) if self.moving_key else None
-        return Scene(values, self.key(relative), moving, layout)
+        return ProjectedMap(values, self.key(relative), moving, layout)
 
     def forward(
         self,
-        scene: Scene,
+        projected: ProjectedMap,
         packing: Packing,
         query: Tensor,
         hidden: Tensor,
         steering: Tensor,
         context: Tensor,
         draw: bool,
-    ) -> Glance:
+    ) -> Attended:
         """`query` is `from_words` of the caption so far. The next three are the last step's."""
         images = torch.arange(packing.images, device=query.device)
         owners = packing.pack(images[:, None].expand(-1, packing.slots))
         theta, window, matrices = None, None, []
         with torch.autocast(query.device.type, enabled=False):  # coordinates need fp32
-            if self.transformation and scene.layout is not None:
-                inputs = [scene.layout.index_select(0, owners), hidden, context.float()]
+            if self.transformation and projected.layout is not None:
+                inputs = [projected.layout.index_select(0, owners), hidden, context.float()]
                 theta, phi, steering = self.transformation(torch.cat(inputs, dim=1), steering)
                 matrices.append(sampling_matrix(theta, phi, self.grid))
             if self.filter:
                 window = self.filter(hidden)
                 matrices.insert(0, filter_matrix(window, self.grid, self.filter.form))
         mixing = (
-            reduce(torch.bmm, (it.to(scene.keys.dtype) for it in matrices)) if matrices else None
+            reduce(torch.bmm, (it.to(projected.keys.dtype) for it in matrices))
+            if matrices
+            else None
         )
 
-        sums = scene.keys.index_select(0, owners) + (query + self.from_hidden(hidden))[:, None]
-        if mixing is not None and scene.moving_keys is not None:
-            sums = torch.baddbmm(sums, mixing, scene.moving_keys.index_select(0, owners))
+        sums = projected.keys.index_select(0, owners) + (query + self.from_hidden(hidden))[:, None]
+        if mixing is not None and projected.moving_keys is not None:
+            sums = torch.baddbmm(sums, mixing, projected.moving_keys.index_select(0, owners))
         energies = (sums.tanh() @ self.energy).float()
         weights, choice = energies.softmax(-1), None
         if draw:
@@ -133,5 +133,5 @@ class Looking(nn.Module):
             weights = torch.zeros_like(weights).scatter_(1, drawn, 1)
         if mixing is not None:
             weights = (weights[:, None] @ mixing)[:, 0]
-        context = packing.pack(packing.pad(weights) @ scene.values)
-        return Glance(context, steering, weights, choice, theta, window)
+        context = packing.pack(packing.pad(weights) @ projected.values)
+        return Attended(context, steering, weights, choice, theta, window)

@@ -1,0 +1,69 @@
+"""The device that a job runs on, together with its precision."""
+
+from dataclasses import dataclass
+
+import torch
+
+from multiview_core.errors import InputError
+from multiview_core.speed import asked_precision, onednn
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.int8}
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device = CPU
+    dtype: torch.dtype = torch.float32
+    default_precision: bool = False
+    """Whether the user left the precision open, so that a view may choose a safer one."""
+
+    @classmethod
+    def choose(cls, device: str | None, precision: str | None) -> "Hardware":
+        """Follow `--device` and `--precision`. The default is bf16 where the hardware has it."""
+        chosen = choose_device(device)
+        if chosen.type == "cuda":
+            has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            has_bf16 = chosen.type == "cpu" and onednn.has_bf16()
+        asked, default = asked_precision(precision), "bf16" if has_bf16 else "fp32"
+        if asked == "bf16" and chosen.type == "cuda" and not has_bf16:
+            raise InputError("This GPU has no bf16. Use --precision fp16 or fp32.")
+        if asked == "int8" and not (chosen.type == "cpu" and onednn.has_int8()):
+            lack = "this one lacks them" if chosen.type == "cpu" else f"the device is {chosen.type}"
+            raise InputError(
+                f"int8 needs a CPU with AVX-512 VNNI instructions, and {lack}. "
+                f"Use --precision {default}."
+            )
+        return cls(chosen, DTYPES[asked or default], default_precision=asked is None)
+
+
+def choose_device(name: str | None) -> torch.device:
+    """Return the device that `--device` names, or else the best one present."""
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    present = {"cuda": gpus, "mps": int(torch.backends.mps.is_available())}
+    if name is None or name == "auto":
+        return torch.device(next((kind for kind, count in present.items() if count), "cpu"))
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise InputError(f"--device is cpu, cuda, cuda:N or mps, not {name!r}.") from None
+    if device.type != "cpu" and (device.index or 0) >= present.get(device.type, 0):
+        raise InputError(f"There is no device {name} here. Leave --device out, or use cpu.")
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+    return device
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    """Run in mixed precision. int8 needs none, because its layers convert their own inputs."""
+    if dtype in (torch.float32, torch.int8):
+        return torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, dtype)
+
+
+def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy a tensor to the device, without waiting for the work that is queued on a GPU."""
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
