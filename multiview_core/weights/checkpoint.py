@@ -64,34 +64,37 @@ def load_strictly(
     `advice` replaces the error's last sentence, which says how to pass another file.
     """
     wanted = module.state_dict()
-    optional = (*ignore, "*num_batches_tracked")
+    if faults := _mismatches(wanted, tensors, optional=(*ignore, "*num_batches_tracked")):
+        advice = f"Pass the right file as --weights {view}=PATH." if advice is None else advice
+        raise InputError(f"{path} does not hold the tensors of {view}: {faults}. {advice}".strip())
+    module.load_state_dict(
+        {name: tensors[name].to(wanted[name].dtype) for name in wanted if name in tensors},
+        strict=False,  # checked above, with the exceptions that `ignore` allows
+        assign=any(tensor.is_meta for tensor in wanted.values()),
+    )
+
+
+def _mismatches(
+    wanted: Mapping[str, torch.Tensor], found: Mapping[str, torch.Tensor], optional: Collection[str]
+) -> str:
+    """Say which tensors are missing, unexpected or misshapen. The text is empty if none is."""
 
     def required(names: Collection[str]) -> list[str]:
         return sorted(n for n in names if not any(fnmatchcase(n, glob) for glob in optional))
 
-    common = [name for name in wanted if name in tensors]
     faults = {
-        "missing": required(wanted.keys() - tensors.keys()),
-        "unexpected": required(tensors.keys() - wanted.keys()),
+        "missing": required(wanted.keys() - found.keys()),
+        "unexpected": required(found.keys() - wanted.keys()),
         "of the wrong shape": [
-            f"{name} is {list(tensors[name].shape)}, not {list(wanted[name].shape)}"
-            for name in common
-            if tensors[name].shape != wanted[name].shape
+            f"{name} is {list(found[name].shape)}, not {list(tensor.shape)}"
+            for name, tensor in wanted.items()
+            if name in found and found[name].shape != tensor.shape
         ],
     }
-    if found := [
+    return ", ".join(
         f"{len(names)} {fault} ({'; '.join(names[:3])}{'; …' if len(names) > 3 else ''})"
         for fault, names in faults.items()
         if names
-    ]:
-        advice = f"Pass the right file as --weights {view}=PATH." if advice is None else advice
-        raise InputError(
-            f"{path} does not hold the tensors of {view}: {', '.join(found)}. {advice}".strip()
-        )
-    module.load_state_dict(
-        {name: tensors[name].to(wanted[name].dtype) for name in common},
-        strict=False,  # checked above, with the exceptions that `ignore` allows
-        assign=any(tensor.is_meta for tensor in wanted.values()),
     )
 
 
