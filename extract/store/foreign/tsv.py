@@ -1,6 +1,7 @@
 """Bottom-up attention's TSV of 6 columns, and LXMERT's of 10. Arrays are base64."""
 
 import base64
+import codecs
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -37,17 +38,21 @@ def read_tsv(path: Path, title: str) -> Iterator[ForeignImage]:
     Its limit on a field's length is global, and one stray quote would swallow the rest of a file.
     """
     source, header = source_of(path), None
-    with path.open("rb") as file, track(title, source.size, "bytes") as advance:
-        _refuse_binary(file.peek(), path)
-        for number, line in enumerate(file, 1):
-            text = line.decode("utf-8-sig", "surrogateescape")
-            fields = [_unquoted(field) for field in text.rstrip().split("\t")]
-            if names := _header(fields):
-                header = names
-            elif any(fields):
-                load = partial(_parse, fields, header)
-                yield ForeignImage(_id(fields, header), f"line {number} of {path}", source, load)
-            advance(len(line))
+    with (
+        path.open(encoding=_encoding(path), errors="surrogateescape") as file,
+        track(title, source.size, "bytes") as advance,
+    ):
+        try:
+            for number, line in enumerate(file, 1):
+                fields = [_unquoted(field) for field in line.rstrip().split("\t")]
+                if names := _header(fields):
+                    header = names
+                elif any(fields):
+                    place, load = f"line {number} of {path}", partial(_parse, fields, header)
+                    yield ForeignImage(_id(fields, header), place, source, load)
+                advance(len(line))
+        except UnicodeError as error:
+            raise InputError(f"{path} is cut or damaged: {error}.") from error
 
 
 def format_row(name: str, record: Record) -> bytes:
@@ -66,7 +71,12 @@ def format_row(name: str, record: Record) -> bytes:
     return b"\t".join([head, *arrays]) + b"\n"
 
 
-def _refuse_binary(head: bytes, path: Path) -> None:
+def _encoding(path: Path) -> str:
+    """Tell the encoding from the first bytes, because the file is too large to decode at once."""
+    with path.open("rb") as file:
+        head = file.read(4096)
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
     if head.startswith((b"\x1f\x8b", b"PK\3\4")):
         raise InputError(f"{path} is compressed. Unpack it, and import what it holds.")
     if b"\0" in head.partition(b"\n")[0]:
@@ -74,6 +84,7 @@ def _refuse_binary(head: bytes, path: Path) -> None:
             f"{path} holds no features that can be imported. Give a TSV in UTF-8, an HDF5 file, "
             "or a folder of .npz or .npy files."
         )
+    return "utf-8-sig"
 
 
 def _unquoted(field: str) -> str:

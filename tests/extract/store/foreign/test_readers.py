@@ -28,6 +28,8 @@ def lines(change=lambda fields: fields):
 SPELLINGS = {
     "plain": lines().encode(),
     "crlf": lines().replace("\n", "\r\n").encode(),
+    "cr": lines().replace("\n", "\r").encode(),
+    "utf-16": lines().encode("utf-16"),
     "bom": lines().encode("utf-8-sig"),
     "no last newline": lines().rstrip().encode(),
     "blank rows": lines().replace("\n", "\t\n\n\t\t\n").encode(),
@@ -94,7 +96,7 @@ def test_a_bad_row_is_skipped_with_its_line(tmp_path, load, column, text, reason
     [
         ("a.tsv", b"", "no rows"),
         ("a.tsv", lines().replace("\t", ",").encode(), "1 tab-separated column"),
-        ("a.tsv", lines().encode("utf-16"), "a TSV in UTF-8"),
+        ("a.tsv", lines().encode("utf-16")[:41], "cut or damaged"),
         ("a.tsv.gz", gzip.compress(lines().encode()), "Unpack it"),
         ("a.jpg", b"\xff\xd8\xff\xe0\0\x10JFIF", "holds no features"),
         ("a.hdf5", b"<html>", "not an HDF5 file|needs h5py"),
