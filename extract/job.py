@@ -36,7 +36,7 @@ from extract.views.registry import DEFAULT_VIEWS, load_view, view_module
 from multiview_core.errors import InputError
 from multiview_core.files.keys import match_keys, show_keys
 from multiview_core.jobs.job_array import JobPart
-from multiview_core.jobs.progress import track
+from multiview_core.jobs.progress import tracked
 from multiview_core.jobs.skipped import Skipped, log_skipped, write_skipped
 from multiview_core.jobs.summary import log_summary
 from multiview_core.speed.hardware import CPU, Hardware
@@ -185,14 +185,13 @@ def _start(
 
 def _write(results: Results, count: int, writer: StoreWriter) -> list[Skipped]:
     skipped = []
-    with track("Extracting", count) as advance, writer, closing(results):
-        for result in results:
+    with writer, closing(results):
+        for result in tracked("Extracting", results, count):
             if isinstance(result, Skipped):
                 log_skipped(result)
                 skipped.append(result)
             else:
                 writer.add(result)
-            advance(1)
     return skipped
 
 

@@ -14,7 +14,7 @@ from extract.store.index import IndexEntry
 from extract.store.record import SourceFile, boxes_hash
 from extract.store.store import FeatureStore
 from multiview_core.files.keys import show_keys
-from multiview_core.jobs.progress import track
+from multiview_core.jobs.progress import tracked
 from multiview_core.jobs.skipped import Skipped
 
 log = logging.getLogger(__name__)
@@ -39,13 +39,11 @@ class Planner:
     ) -> tuple[list[tuple[ImageFile, tuple[str, ...]]], list[Skipped]]:
         """Return the images that need work, each with its views, and those that must be skipped."""
         plan, skipped = [], []
-        with track("Looking for finished work", len(images)) as advance:
-            for image in images:
-                if isinstance(missing := self._missing_views(image), Skipped):
-                    skipped.append(missing)
-                elif missing:
-                    plan.append((image, missing))
-                advance(1)
+        for image in tracked("Looking for finished work", images, len(images)):
+            if isinstance(missing := self._missing_views(image), Skipped):
+                skipped.append(missing)
+            elif missing:
+                plan.append((image, missing))
         if self.changed:
             log.warning(
                 "%d images differ from those stored under their keys, and replace them: %s",

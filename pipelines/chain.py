@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from caption.data import CaptionFiles
+from caption.data import CaptionedImage, CaptionFiles, CaptionSet
 from caption.data.splits import split_named
 from caption.evaluation import evaluate
 from caption.metrics import choose
 from caption.saved_model import WEIGHTS_NAME
+from caption.training.settings import Settings, read_config
 from extract.images.listing import list_images
 from extract.store.record import content_hash
 from extract.store.store import FeatureStore
@@ -19,6 +20,7 @@ from multiview_core.files.atomic import write_json
 from multiview_core.files.text import read_json
 from multiview_core.jobs.skipped import Skipped, write_skipped
 from multiview_core.speed import asked_precision
+from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.job import caption_images
 from pipelines.extraction import extract_features
 from pipelines.report.job import write_report
@@ -57,9 +59,7 @@ def run_pipeline(
     # What can be checked is checked now, and not after hours of extraction.
     references, metrics = CaptionFiles.of(captions, **columns).read(), choose(metrics)
     split = split and split_named(split)
-    _check_settings(training)
-    if asked_precision(hardware["precision"]) == "int8":
-        raise InputError("The pipeline trains, which int8 cannot. Use --precision bf16 or fp32.")
+    _check_training(training, hardware["precision"])
     check_replaceable(report, overwrite)
 
     log.info("Step 1: extracting features.")
@@ -70,32 +70,17 @@ def run_pipeline(
 
     store = FeatureStore(features)
     matched = references.match(store.keys(), report=False)
-    if split is None:
-        try:
-            references.split(matched, split := "test")
-        except InputError:
-            log.warning("There is no test split, so the scores are of the validation split.")
-            split = "val"
+    split = split or _default_split(references, matched)
     keys, steps = references.split(matched, split), _Steps(out / ".steps.json")
-    shared: dict[str, Any] = {
-        "features": features,
-        "model": run,
-        "captions": captions,
-        "split": split,
-    }
-    shared |= {"beam": beam, **columns, **hardware}
+    shared: dict[str, Any] = {"features": features, "model": run, "beam": beam}
 
     log.info("Step 3: captioning the %s split.", split)
     photo_hashes = store.table(store.views[0]).column("digest", keys).tobytes()
-    basis: list[object] = [
-        content_hash((run / WEIGHTS_NAME).read_bytes()),
-        keys,
-        photo_hashes,
-        split,
-        beam,
-    ]
+    basis: list[object] = [content_hash((run / WEIGHTS_NAME).read_bytes())]
+    basis += [keys, photo_hashes, split, beam]
     if not steps.is_current(results, basis):
-        caption_images(out=results, overwrite=overwrite or steps.knows(results), **shared)
+        flags = {"captions": captions, "split": split, **columns, **hardware}
+        caption_images(out=results, overwrite=overwrite or steps.knows(results), **shared, **flags)
         steps.record(results, basis)
 
     log.info("Step 4: scoring.")
@@ -109,14 +94,25 @@ def run_pipeline(
     if set(keys).isdisjoint(photo.key for photo in photos):
         log.warning("There is no report, since IMAGES holds no photo of the %s split.", split)
     elif not steps.is_current(report, basis):
-        unshown = write_report(photos, report, limit=REPORT_PHOTOS, overwrite=overwrite, **shared)
-        skipped = skipped + unshown
+        given = CaptionFiles.of(captions, split=split, **columns), Hardware.choose(**hardware)
+        skipped += write_report(
+            photos, report, *given, limit=REPORT_PHOTOS, overwrite=overwrite, **shared
+        )
         steps.record(report, basis)
     return PipelineResult(read_json(scores), skipped)
 
 
+def _default_split(references: CaptionSet, matched: Mapping[str, CaptionedImage]) -> str:
+    try:
+        references.split(matched, "test")
+    except InputError:
+        log.warning("There is no test split, so the scores are of the validation split.")
+        return "val"
+    return "test"
+
+
 class _Steps:
-    """For each output, a hash of all that it was made from."""
+    """A file that keeps, for each output, a hash of all that it was made from."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -140,9 +136,9 @@ class _Steps:
         return content_hash(ascii(basis).encode())
 
 
-def _check_settings(training: Mapping[str, Any]) -> None:
-    from caption.training.settings import Settings, read_config
-
+def _check_training(training: Mapping[str, Any], precision: str | None) -> None:
+    if asked_precision(precision) == "int8":
+        raise InputError("The pipeline trains, which int8 cannot. Use --precision bf16 or fp32.")
     preset, chosen = read_config(training["config"])
     Settings.over(preset or "small", chosen | training["settings"])
     for flag in ("glove", "init"):

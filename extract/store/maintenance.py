@@ -13,7 +13,7 @@ from extract.store.table import ViewTable
 from extract.store.writer import SHARD_BYTES, StoreWriter
 from multiview_core.errors import InputError, JobError
 from multiview_core.files.atomic import exclusive, remove_abandoned
-from multiview_core.jobs.progress import Advance, track
+from multiview_core.jobs.progress import Advance, track, tracked
 
 log = logging.getLogger(__name__)
 
@@ -55,22 +55,20 @@ def verify(store: FeatureStore) -> list[str]:
     problems = []
     if store.views and store.mode == "amv" and store.primary not in store.views:
         problems.append(f"{store.path}: the primary view {store.primary} is missing")
-    with track("Verifying", len(shards), "shards") as advance:
-        for shard in shards:
-            try:
-                shard.check()
-            except FileNotFoundError:
-                raise JobError(
-                    f"{shard.path} went away while the store was being verified. If it is being "
-                    "compacted, verify it afterwards."
-                ) from None
-            if shard.problem:
-                problems.append(f"{shard.path}: {shard.problem}")
-            if shard.index_problem:
-                problems.append(f"{shard.index_path}: {shard.index_problem}")
-            elif shard.lacks_index_file and not shard.problem:
-                log.warning("%s is missing; `feature-store compact` writes it.", shard.index_path)
-            advance(1)
+    for shard in tracked("Verifying", shards, len(shards), "shards"):
+        try:
+            shard.check()
+        except FileNotFoundError:
+            raise JobError(
+                f"{shard.path} went away while the store was being verified. If it is being "
+                "compacted, verify it afterwards."
+            ) from None
+        if shard.problem:
+            problems.append(f"{shard.path}: {shard.problem}")
+        if shard.index_problem:
+            problems.append(f"{shard.index_path}: {shard.index_problem}")
+        elif shard.lacks_index_file and not shard.problem:
+            log.warning("%s is missing; `feature-store compact` writes it.", shard.index_path)
     store.refresh()
     return problems
 

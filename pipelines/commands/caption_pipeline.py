@@ -31,17 +31,14 @@ def main(images: tuple[Path, ...], captions: tuple[Path, ...], out: Path, **flag
     from caption.data import default_captions
     from pipelines.chain import run_pipeline
 
-    def take(*names: str) -> dict[str, Any]:
-        return {name: flags.pop(name) for name in names}
-
     result = run_pipeline(
         images or [Path("images")],
         captions or [default_captions()],
         out,
-        training=take("config", "settings", "init", "glove"),
-        columns=take("image_column", "caption_column"),
-        hardware=take("device", "precision"),
-        **take("split", "beam", "metrics", "overwrite"),
+        training=options.take(flags, "config", "settings", "init", "glove"),
+        columns=options.take(flags, *options.COLUMNS),
+        hardware=options.take(flags, "device", "precision"),
+        **options.take(flags, "split", "beam", "metrics", "overwrite"),
         extraction=flags,
     )
     click.echo(json.dumps(result.scores))

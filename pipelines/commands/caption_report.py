@@ -44,6 +44,11 @@ def main(images: tuple[Path, ...], model: tuple[Path, ...], **flags: Any) -> Non
 
     photos = list_images(images or [Path("images")])  # before torch loads: a typo costs no wait
 
+    from caption.data import CaptionFiles
+    from multiview_core.speed.hardware import Hardware
     from pipelines.report.job import write_report
 
-    finish(write_report(photos, model=model[0] if model else None, **flags))
+    captions = CaptionFiles.of(**options.take(flags, "captions", "split", *options.COLUMNS))
+    hardware = Hardware.choose(**options.take(flags, "device", "precision"))
+    out, first = flags.pop("out"), model[0] if model else None
+    finish(write_report(photos, out, captions, hardware, model=first, **flags))

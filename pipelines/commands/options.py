@@ -22,6 +22,11 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
     return decorate
 
 
+def take(flags: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Remove the named flags from `flags`, and return them."""
+    return {name: flags.pop(name) for name in names}
+
+
 def comma_separated(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
     return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
 
@@ -114,6 +119,7 @@ views = together(
     ),
 )
 
+COLUMNS = "image_column", "caption_column"
 caption_columns = together(
     click.option("--image-column", metavar="NAME", help="The captions' column of image names."),
     click.option("--caption-column", metavar="NAME", help="The captions' column of text."),

@@ -2,13 +2,14 @@
 
 import json
 import logging
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from caption.captioning import Features, SamplingOptions
+from caption.captioning import CaptionWriter, Features, SamplingOptions
 from caption.data import CaptionFiles
+from caption.decoding.rules import DecodingConfig
 from caption.explaining import explain
 from caption.saved_model import SavedModel, architecture_name
 from caption.training.run_folder import METRICS_NAME, Progress
@@ -18,16 +19,17 @@ from extract.images.decode import UnreadableImage
 from extract.images.listing import ImageFile
 from extract.images.pool import decode_ahead
 from extract.resize import Resize
+from extract.store.record import Record
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
 from multiview_core.files.keys import match_keys
 from multiview_core.files.text import read_text
-from multiview_core.jobs.progress import track
-from multiview_core.jobs.skipped import Skipped, write_skipped
+from multiview_core.jobs.progress import tracked
+from multiview_core.jobs.skipped import Skipped, log_skipped, write_skipped
 from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.model import load_writer
 from pipelines.captioning.sources import Item, PhotoSource, StoreSource
-from pipelines.report.card import WEIGHT_UNITS, make_card
+from pipelines.report.card import WEIGHT_UNITS, Card, make_card
 from pipelines.report.page import check_replaceable, write_page
 from pipelines.report.pictures import learning_curves
 from pipelines.report.references import References
@@ -40,30 +42,26 @@ THUMBNAIL = Resize(480, long_side=720)
 def write_report(
     photos: Sequence[ImageFile],
     out: Path,
+    captions: CaptionFiles,
+    hardware: Hardware,
     *,
     limit: int,
     model: Path | None = None,
     features: Path | None = None,
-    captions: Sequence[Path] = (),
-    split: str | None = None,
-    image_column: str | None = None,
-    caption_column: str | None = None,
     beam: int | None = None,
     boxes: Path | None = None,
     weights: Mapping[str, Path] | None = None,
     overwrite: bool = False,
     workers: int | None = None,
-    precision: str | None = None,
-    device: str | None = None,
 ) -> list[Skipped]:
-    """Write the report, and give the photos that it skipped. The arguments are the flags."""
+    """Write the report, and return the photos that it skipped. The keywords are the flags."""
     check_replaceable(out, overwrite)
     if features and (boxes or weights):
         raise InputError("--features takes the place of --boxes and --weights.")
-    files, references = {photo.key: photo for photo in photos}, None
-    if captions or split is not None:
-        known = CaptionFiles.of(captions, image_column, caption_column).read()
-        references = References(known, list(files), split)
+    files = {photo.key: photo for photo in photos}
+    references = (
+        References(captions.read(), list(files), captions.split) if captions.wanted else None
+    )
     keys = references.keys if references else list(files)
     if len(keys) > limit:
         log.info(
@@ -72,7 +70,7 @@ def write_report(
         )
     shown = [files[key] for key in keys[:limit]]
 
-    writer = load_writer(model, hardware := Hardware.choose(device, precision))
+    writer = load_writer(model, hardware)
     saved, config = writer.models[0], writer.decoding(SamplingOptions(), beam=beam)
     if features:
         items = _from_store(saved, features, list(files), shown)
@@ -80,34 +78,15 @@ def write_report(
         given = read_boxes(boxes, list(files)) if boxes else {}
         source = _WithBoxSource([saved], weights or {}, hardware, bool(boxes), workers)
         items = source.read((photo, given.get(photo.key)) for photo in shown)
-    with track("Reading", len(shown)) as advance, closing(items):
-        found, skipped = {}, []
-        for item in items:
-            if isinstance(item, Skipped):
-                skipped.append(item)
-            else:
-                found[item[0]] = item[1][0]
-            advance(1)
-
-    cards = []
-    with closing(decode_ahead(found, lambda key: (files[key].path, [THUMBNAIL]), 1)) as decoded:
-        for key, image in decoded:
-            records = found[key]
-            if isinstance(image, UnreadableImage):
-                skipped.append(Skipped(key, str(image)))
-            elif {record.source.digest for record in records.values()} - {"", image.source.digest}:
-                skipped.append(Skipped(key, "it has changed since its features were extracted"))
-            else:
-                explained = explain(writer, records, config)
-                text = "".join(explained.words)
-                comparison = references.compare(key, text) if references else None
-                pixels = image.pixels[THUMBNAIL]
-                cards.append(
-                    make_card(key, pixels, saved.spec.inputs, records, explained, comparison)
-                )
+    with closing(items):
+        read = list(tracked("Reading", items, len(shown)))
+    found = {item[0]: item[1][0] for item in read if not isinstance(item, Skipped)}
+    made = list(_cards(found, files, writer, config, references))
+    cards = [card for card in made if isinstance(card, Card)]
+    skipped = [item for item in (*read, *made) if isinstance(item, Skipped)]
 
     for item in skipped:
-        log.warning("Skipped %s: %s.", item.image, item.reason)
+        log_skipped(item)
     write_skipped(out, skipped)
     if not cards:
         raise InputError(f"No image could be used; for {skipped[0].image}, {skipped[0].reason}.")
@@ -123,6 +102,29 @@ def write_report(
     )
     log.info("Wrote %s (%.1f MB).", out, out.stat().st_size / 1e6)
     return skipped
+
+
+def _cards(
+    found: Mapping[str, Mapping[str, Record]],
+    files: Mapping[str, ImageFile],
+    writer: CaptionWriter,
+    config: DecodingConfig,
+    references: References | None,
+) -> Iterator[Card | Skipped]:
+    """Caption each photo from the records that were `found` for it, and make its card."""
+    with closing(decode_ahead(found, lambda key: (files[key].path, [THUMBNAIL]), 1)) as decoded:
+        for key, image in decoded:
+            records, inputs = found[key], writer.models[0].spec.inputs
+            if isinstance(image, UnreadableImage):
+                yield Skipped(key, str(image))
+            elif {record.source.digest for record in records.values()} - {"", image.source.digest}:
+                yield Skipped(key, "it has changed since its features were extracted")
+            else:
+                explained = explain(writer, records, config)
+                comparison = references and references.compare(key, "".join(explained.words))
+                yield make_card(
+                    key, image.pixels[THUMBNAIL], inputs, records, explained, comparison
+                )
 
 
 class _WithBoxSource(PhotoSource):

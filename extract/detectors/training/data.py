@@ -21,7 +21,7 @@ from multiview_core.files.keys import coco_id, is_image_name, match_keys, show_k
 from multiview_core.files.text import read_json
 from multiview_core.files.walking import walk_files
 from multiview_core.jobs.cores import usable_cores
-from multiview_core.jobs.progress import track
+from multiview_core.jobs.progress import tracked
 from multiview_core.jobs.skipped import Skipped
 
 log = logging.getLogger(__name__)
@@ -152,11 +152,8 @@ def usable_photos(photos: list[Photo], folder: Path) -> tuple[list[Photo], list[
             return Skipped(photo.name, f"not found in {folder}")
         return _checked(replace(photo, path=folder / files[photo.name]))
 
-    results = []
-    with ThreadPoolExecutor(usable_cores()) as pool, track("Checking", len(photos)) as advance:
-        for result in pool.map(check, photos):
-            results.append(result)
-            advance(1)
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        results = list(tracked("Checking", pool.map(check, photos), len(photos)))
     usable = [result for result in results if isinstance(result, Photo)]
     skipped = [result for result in results if isinstance(result, Skipped)]
     if skipped and not usable:

@@ -14,7 +14,7 @@ from pycocotools.cocoeval import COCOeval
 
 from extract.detectors.training.annotations import Photo
 from extract.detectors.training.batches import load_sample
-from multiview_core.jobs.progress import track
+from multiview_core.jobs.progress import tracked
 
 
 def score_detector(
@@ -25,12 +25,11 @@ def score_detector(
     sides = config.INPUT.MIN_SIZE_TEST, config.INPUT.MAX_SIZE_TEST
     detections = []
     model.eval()
-    with torch.no_grad(), track("Scoring", len(share)) as advance:
-        for index in share:
+    with torch.no_grad():
+        for index in tracked("Scoring", share, len(share)):
             found = model([load_sample(photos[index], *sides)])[0]["instances"].to("cpu")
             boxes, labels = found.pred_boxes.tensor.numpy(), found.pred_classes.numpy()
             detections += coco_entries(index, boxes, labels, score=found.scores.numpy())
-            advance(1)
     model.train()
     shares = comm.gather(detections)
     if not comm.is_main_process():

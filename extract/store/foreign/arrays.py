@@ -20,7 +20,7 @@ from extract.store.record import Record
 from multiview_core.errors import InputError
 from multiview_core.files.atomic import atomic_path
 from multiview_core.files.walking import walk_files
-from multiview_core.jobs.progress import track
+from multiview_core.jobs.progress import tracked
 
 SUFFIXES = (".npz", ".npy")
 _FEATURES = ("x", "feat", "features", "arr_0")
@@ -42,12 +42,10 @@ def read_arrays(path: Path, title: str) -> Iterator[ForeignImage]:
     # ImageCaptioning.pytorch keeps the boxes of NAME_att/ID.npz in NAME_box/ID.npy.
     whole = str(folder.absolute())
     box_folder = Path(whole.removesuffix("_att") + "_box") if whole.endswith("_att") else None
-    with track(title, len(files)) as advance:
-        for relative in files:
-            file, name = folder / relative, relative[:-4]
-            boxes = box_folder / f"{name}.npy" if box_folder else None
-            yield ForeignImage(name, str(file), source_of(file), partial(_load, file, boxes))
-            advance(1)
+    for relative in tracked(title, files, len(files)):
+        file, name = folder / relative, relative[:-4]
+        boxes = box_folder / f"{name}.npy" if box_folder else None
+        yield ForeignImage(name, str(file), source_of(file), partial(_load, file, boxes))
 
 
 def write_npz(path: Path, record: Record, *, transposed: bool, comment: bytes) -> None:

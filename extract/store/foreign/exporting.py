@@ -14,7 +14,7 @@ from extract.store.record import Record, Regions, content_hash
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
 from multiview_core.files.keys import coco_id, is_image_name
-from multiview_core.jobs.progress import track
+from multiview_core.jobs.progress import tracked
 from multiview_core.jobs.skipped import Skipped, write_skipped
 
 log = logging.getLogger(__name__)
@@ -130,17 +130,15 @@ class _Export:
     def _write_each(self, write: Callable[[str], None]) -> list[Skipped]:
         """Call `write` for each key, and return those that it cannot write, with the reasons."""
         failed = []
-        with track("Exporting", len(self.keys)) as advance:
-            for key in self.keys:
-                try:
-                    write(key)
-                except ValueError as error:
-                    failed.append(Skipped(key, str(error)))
-                except OSError as error:
-                    if error.errno not in _BAD_NAME:
-                        raise
-                    failed.append(Skipped(key, f"its key cannot name a file ({error.strerror})"))
-                advance(1)
+        for key in tracked("Exporting", self.keys, len(self.keys)):
+            try:
+                write(key)
+            except ValueError as error:
+                failed.append(Skipped(key, str(error)))
+            except OSError as error:
+                if error.errno not in _BAD_NAME:
+                    raise
+                failed.append(Skipped(key, f"its key cannot name a file ({error.strerror})"))
         return failed
 
     def _joined(self, key: str) -> Record:

@@ -7,7 +7,7 @@ from typing import Any
 
 from extract.store.foreign.item import ForeignImage, Loaded, as_regions, numbers, source_of
 from multiview_core.errors import InputError
-from multiview_core.jobs.progress import track
+from multiview_core.jobs.progress import tracked
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _FEATURES, _BOXES = "_features", "_boxes"
@@ -35,11 +35,9 @@ def read_hdf5(path: Path, title: str) -> Iterator[ForeignImage]:
                     f"{path} has no dataset named ID{_FEATURES}, as the files of "
                     "meshed-memory-transformer have."
                 )
-            with track(title, len(names)) as advance:
-                for name in names:
-                    place = f"{name}{_FEATURES} in {path}"
-                    yield ForeignImage(name, place, source, partial(_load, file, name))
-                    advance(1)
+            for name in tracked(title, names, len(names)):
+                place = f"{name}{_FEATURES} in {path}"
+                yield ForeignImage(name, place, source, partial(_load, file, name))
     except (OSError, RuntimeError) as error:
         raise InputError(f"{path} is cut, or is not an HDF5 file: {error}.") from error
 
