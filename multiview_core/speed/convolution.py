@@ -74,11 +74,11 @@ class PackedConv:
         layout = _layout(
             self.shape, self.geometry, self.dtype, input_shape, torch.get_num_threads()
         )
-        weight = self.weights.pop(layout, None)
-        if weight is None:
-            dense = next(iter(self.weights.values())).to_dense().reshape(self.shape)
+        weights = dict(self.weights)  # a copy, since several threads may share the layer
+        if (weight := weights.pop(layout, None)) is None:
+            dense = next(iter(weights.values())).to_dense().reshape(self.shape)
             weight = onednn.pack_convolution(dense.to(self.dtype), self.geometry, input_shape)
-        others = [item for item in self.weights.items() if item[0] is not None]
+        others = [item for item in weights.items() if item[0] is not None]
         self.weights = dict([*others, (layout, weight)][-MOST_LAYOUTS:])
         return weight
 
