@@ -22,10 +22,10 @@ class Cluster(Protocol):
     def map(
         self, start: Start[Item, Result], items: Iterable[Item], count: int, needs: str | None
     ) -> Generator[Result, None, None]:
-        """The results of `count` items, in any order. Every worker must see the path `needs`."""
+        """Yield the results of `count` items, in any order. Workers must see the path `needs`."""
 
 
 def first_file(images: Iterable[ImageFile]) -> str | None:
-    """A file that exists here, and so should for every worker."""
+    """Return an image file that exists here, and that every worker should therefore see."""
     found = (image.absolute() for image in images if image.size() is not None)
     return next((parse_location(image.path)[0] for image in found), None)

@@ -56,7 +56,7 @@ class Extractor:
         hardware: Hardware,
         workers: int | None = None,
     ) -> None:
-        """`box_sources` names, for each view that pools another's boxes (AMV), that other."""
+        """`box_sources` maps each view that pools another's boxes (AMV) to that other view."""
         self.views = dict(sorted(views.items(), key=lambda item: item[0] in box_sources))
         self.box_sources, self.device, self.dtypes = box_sources, hardware.device, {}
         for name, view in views.items():
@@ -78,7 +78,7 @@ class Extractor:
         return [self.views[name].resize for name in views]
 
     def run(self, tasks: Iterable[Task]) -> Generator[Extracted | Skipped, None, None]:
-        """One result for each task, in order."""
+        """Yield one result for each task, in order."""
         images = decode_ahead(
             tasks,
             lambda task: (task.image.path, self.resizes(task.views)),

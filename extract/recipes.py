@@ -26,7 +26,7 @@ _PACKAGES = ("multiview-caption", "torch", "timm", "transformers", "detectron2",
 def describe_view(
     name: str, view: View, regions: Mapping[str, Any], hardware: Hardware
 ) -> ViewInfo:
-    """`regions` is the view's own rule, `GIVEN_BOXES` or `PRIMARY_BOXES`."""
+    """Record a view. `regions` is its own rule, or else `GIVEN_BOXES` or `PRIMARY_BOXES`."""
     versions = {}
     for package in _PACKAGES:
         for found in metadata.distributions(name=package):
@@ -64,7 +64,7 @@ def recorded_weights(info: ViewInfo) -> WeightsFile | None:
 
 
 def rebuild_view(info: ViewInfo, weights: Path | None, device: torch.device) -> View:
-    """The view that made `info`'s features. `weights` is from `--weights`."""
+    """Load the view that made `info`'s features. `weights` is the path from `--weights`."""
     if info.imported and not is_view(info.name):
         raise InputError(
             f"The view {info.name} holds imported features, which cannot be computed from photos. "

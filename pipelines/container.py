@@ -52,7 +52,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _defaults(name: str, given: dict[str, Any], bare: bool) -> dict[str, Any]:
-    """Values for the parameters that the command has, needs, and was not given."""
+    """Return the mounts for those parameters that the command needs and was not given."""
     left_out = {parameter for parameter, value in given.items() if not value}
     if name == "caption-images" and given["features"]:
         left_out.discard("images")
@@ -99,7 +99,7 @@ def _check_out() -> None:
 
 
 def _choose_writable_folders() -> None:
-    """An arbitrary uid has no home, and matplotlib, Java and CUDA keep caches in one."""
+    """Give an arbitrary uid a home, since matplotlib, Java and CUDA keep caches in one."""
     writable = [folder for folder in TEMPORARY_FOLDERS if os.access(folder, os.W_OK)]
     if writable:
         os.environ.setdefault("TMPDIR", writable[0])

@@ -17,7 +17,7 @@ from pipelines.commands.base import Command
 log = logging.getLogger("pipelines.demo")
 
 PHOTOS = ("astronaut.png", "camera.png", "chelsea.png", "motorcycle_left.png")
-"""Of those that come with scikit-image."""
+"""These photos come with scikit-image."""
 COLOURS = {"red": "#d62728", "green": "#2ca02c", "blue": "#1f4fd6", "yellow": "#f2c811"}
 SHAPES = ("circle", "square", "triangle")
 GROUNDS = {"white": "#f5f5f5", "black": "#151515"}

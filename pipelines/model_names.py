@@ -11,7 +11,8 @@ STARTER = Path(__file__).with_name("starter")
 
 
 def find_models(models: PathName | Sequence[PathName] | None) -> list[Path]:
-    """A folder of the user's own that is called `starter` wins over the bundled model."""
+    """Return the models' folders. A user's own folder called `starter` wins over the bundled
+    one."""
     paths = as_paths(models or ())
     if not paths:
         return [DEFAULT_MODEL if os.path.lexists(DEFAULT_MODEL) else STARTER]

@@ -54,7 +54,8 @@ class _Worker:
         self._apply: Callable[[Iterable[Any]], Iterable[Any]] | None = None
 
     def run(self, setup: list[Any], items: list[Any]) -> list[Any]:
-        """Loads at the first call, since an error in `__init__` would reach no one whole."""
+        """Do some items. The first call loads the models, since Ray garbles errors in
+        `__init__`."""
         if self._apply is None:
             import ray
 
@@ -182,8 +183,8 @@ def _own_errors() -> Iterator[None]:
 def open_cluster(
     address: str | bool | None, device: str | None, precision: str | None, decoders: int | None
 ) -> Iterator[RayCluster | None]:
-    """`address` is `--ray`: `True` or `""` is the cluster that this process is connected to, else
-    `$RAY_ADDRESS`, else one on this machine for the job's duration."""
+    """Connect to the cluster that `--ray` names. `True` or `""` means the one that this process is
+    connected to, else `$RAY_ADDRESS`, else a new one on this machine for the job's duration."""
     if address is None or address is False:
         yield None
         return
@@ -228,8 +229,8 @@ def _connect(address: str | None, stack: ExitStack) -> None:
 
 @cache  # a process reads its token once, so each of its clusters must find that same one
 def private_home() -> dict[str, str]:
-    """Variables for starting a head node. Even with usage reports off, it asks the clouds'
-    metadata addresses where it is, unless its home holds a cluster config."""
+    """Return the variables for starting a head node. Even with usage reports off, it asks the
+    clouds' metadata addresses where it is, unless its home holds a cluster config."""
     folder, token = Path(tempfile.mkdtemp()), Path(".ray/auth_token")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")

@@ -19,8 +19,8 @@ from caption.models.interface import Decoder
 Remember = Callable[[int, KeyValues], KeyValues]
 """Stores a block's keys and values of the newest words, and gives all that those words see."""
 Step = Callable[[Tensor, Tensor, Tensor, Sequence[KeyValues], Remember], tuple[Tensor, Tensor]]
-"""From words [B, K], their position, a state [B, K, ...] and each block's regions, to
-log-probabilities [B, K, V] and the next state."""
+"""One step of a model. It takes words [B, K], their position, a state [B, K, ...] and each block's
+regions, and returns log-probabilities [B, K, V] and the next state."""
 
 
 _BLOCK = 16
@@ -56,7 +56,7 @@ class _CachedDecoder(Decoder):
         self.cache, self.history = cache, F.pad(self.history, (0, slots - before))
 
     def _advance(self, words: Tensor, slots: Tensor | slice) -> Tensor:
-        """Changes the state in place, and reads none of it on the host."""
+        """Take one step. It changes the state in place, and reads none of it on the host."""
         images, count = words.shape
         history, state = self.history[:, :count], self.state[:, :count]
         own = torch.eye(count, dtype=torch.bool, device=words.device)

@@ -40,7 +40,7 @@ class Replay:
 def run_and_record(
     step: Callable[[], Tensor], device: torch.device
 ) -> tuple[Tensor, Callable[[], None], Tensor]:
-    """The step's result, a function that takes the next step, and the tensor that it fills.
+    """Return the step's result, a function that replays it, and the tensor that a replay fills.
 
     `torch.cuda.graph` would wait for the GPU and empty the allocator's cache at every batch.
     Instead, a thread's graphs share one stream and one pool, which the latest graph keeps alive.

@@ -40,8 +40,8 @@ class TransformerConfig(Architecture):
     dropout: float = 0.1
     attention_dropout: float = 0.1
     word_width: int | None = 300
-    """Of random word vectors; GloVe's have the width of their file. With None, a word's vector
-    is its row of the output layer."""
+    """The width of word vectors, unless they are GloVe's, which have the width of their file. With
+    None, a word's vector is its row of the output layer."""
     word_order: Literal["lstm", "positional"] = "lstm"
     word_dropout: float = 0.0
     """The share of input words read as unknown in training, which makes the image matter more."""

@@ -12,7 +12,7 @@ from multiview_core.speed import onednn
 
 
 def word_vectors(embedding: nn.Embedding, words: Tensor, dropped: float, tied: bool) -> Tensor:
-    """The unknown word's vector is zero, as in the paper, and so is a share of the others."""
+    """Look words up. The unknown word, and a `dropped` share of the others, get a zero vector."""
     known = words != UNKNOWN
     if dropped:
         known &= torch.rand(words.shape, device=words.device) >= dropped

@@ -26,7 +26,7 @@ class AttributeHead(nn.Module):
         nn.init.normal_(self.embedding.weight, std=0.01)
 
     def forward(self, features: Tensor, labels: Tensor) -> Tensor:
-        """[R, W] features and [R] classes to [R, A] logits."""
+        """Return attribute logits [R, A] for regions with these features [R, W] and classes [R]."""
         joined = torch.cat([features, self.embedding(labels)], dim=1)
         return self.output(self.hidden(joined).relu())
 
@@ -52,7 +52,7 @@ class AttributeRCNN(GeneralizedRCNN):
         self.attribute_head = AttributeHead(self.width, classes, attributes) if attributes else None
 
     def resnet(self) -> nn.ModuleDict:
-        """The stem and the stages, of which the last is the region head in a C4 model."""
+        """Return the stem and the stages. In a C4 model, the last stage is the region head."""
         trunk: Any = getattr(self.backbone, "bottom_up", self.backbone)
         stages = nn.ModuleDict(dict(trunk.named_children()))
         if isinstance(self.roi_heads, Res5ROIHeads):
@@ -60,7 +60,7 @@ class AttributeRCNN(GeneralizedRCNN):
         return stages
 
     def region_features(self, maps: dict[str, Tensor], boxes: list[Boxes]) -> Tensor:
-        """[R, W]: what the classifier reads for each image's boxes."""
+        """Return the features [R, W] that the classifier reads for each image's boxes."""
         heads = self.roi_heads
         levels = [maps[name] for name in heads.in_features]
         if isinstance(heads, Res5ROIHeads):

@@ -33,7 +33,7 @@ PIXEL_MEAN = (102.9801, 115.9465, 122.7717)
 PRE_ACTIVATION_EPS = 2e-5
 PROPOSAL_COUNT = 300
 MIN_PROPOSAL_SIDE = 16
-"""In pixels of the original."""
+"""Smaller proposals are dropped. The side is measured in pixels of the original image."""
 POOLED_SIDE = 14
 
 _ANCHOR_SCALES = (4, 8, 16, 32)
@@ -179,7 +179,7 @@ class PreActivationBlock(nn.Module):
 
 
 def caffe_anchors() -> torch.Tensor:
-    """[12, 4], centred on the first cell."""
+    """Return the 12 anchor boxes, centred on the first cell."""
     sides = [(w * scale, h * scale) for w, h in _ANCHOR_SHAPES for scale in _ANCHOR_SCALES]
     reach = (torch.tensor(sides, dtype=torch.float32, device="cpu") - 1) / 2
     return torch.cat([-reach, reach], dim=1) + (STRIDE - 1) / 2

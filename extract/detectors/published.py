@@ -94,7 +94,7 @@ class PublishedView(View):
         return self._tensor(self.resize.scales(picture.width, picture.height) * 2)
 
     def _propose(self, picture: Picture, feature_map: torch.Tensor) -> torch.Tensor:
-        """The RPN's boxes in the original's pixels."""
+        """Return the region proposals, in the original's pixels."""
         scale = self._scale(picture)
         proposals = self.model.propose(feature_map, picture.pixels.shape[:2], scale)
         boxes = proposals / scale
@@ -106,7 +106,7 @@ class PublishedView(View):
     def _describe(
         self, picture: Picture, feature_map: torch.Tensor, boxes: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """Features, and class and attribute probabilities without the background."""
+        """Return the boxes' features, and their class and attribute probabilities."""
         features = self.model.region_features(feature_map, boxes * self._scale(picture))
         classes, attributes = self.model.classify(features)
         return features, classes[:, self.model.foreground], attributes[:, self.model.foreground]

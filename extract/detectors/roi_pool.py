@@ -29,7 +29,7 @@ def roi_pool(feature_map: Tensor, boxes: Tensor, side: int, scale: float) -> Ten
 
 
 def _bins(first: int, last: int, count: int, limit: int) -> tuple[slice, np.ndarray]:
-    """The bins that touch the map, and their cells [widest, bins]. A narrower bin repeats one."""
+    """Return the bins that touch the map and their cells [widest, bins], repeating to pad."""
     edges = np.arange(count + 1, dtype=np.float32) * (
         np.float32(max(last - first + 1, 1)) / np.float32(count)
     )

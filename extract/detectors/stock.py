@@ -81,7 +81,7 @@ class Blueprint:
                 )
 
     def build(self, origin: str) -> Any:
-        """The model on the CPU, with random weights."""
+        """Build the model on the CPU, with random weights."""
         self.check(origin)
         try:
             if self.config.MODEL.META_ARCHITECTURE == "RetinaNet":
@@ -93,7 +93,7 @@ class Blueprint:
             ) from error
 
     def load(self, path: Path, view: str) -> Any:
-        """The model in evaluation mode, with every tensor from the file."""
+        """Build the model in evaluation mode, with every tensor from the file."""
         # Through the description, so that a view built from its recipe is the same view.
         model = self.from_description(self.describe(), view).build(view)
         load_strictly(model, read_checkpoint(path), path=path, view=view, ignore=_UNUSED_TENSORS)
@@ -149,7 +149,7 @@ class _StockView(View):
         return images, {name: level.float().contiguous() for name, level in maps.items()}
 
     def _features(self, picture: Picture, maps: Maps, boxes: Tensor) -> Tensor:
-        """[P, W] for boxes in the original's pixels.
+        """Return the features [P, W] of boxes in the original's pixels.
 
         `find` comes this way too, so no rounding can put a stored box on another pyramid level.
         """
@@ -188,7 +188,7 @@ class _RCNNView(_StockView):
         return self._labelled(boxes, features, *self._probabilities(features).max(dim=1))
 
     def _probabilities(self, features: Tensor) -> Tensor:
-        """[P, C]"""
+        """Return the probability [P, C] of each class but the background."""
         return self.model.roi_heads.box_predictor.cls_score(features).float().softmax(dim=1)[:, :-1]
 
     def _labelled(self, boxes: Tensor, features: Tensor, scores: Tensor, labels: Tensor) -> Regions:
@@ -250,7 +250,7 @@ def _in_original(boxes: Tensor, picture: Picture) -> Tensor:
 
 
 def _resize(sizes: CfgNode, size: ImageSize | None, view: str) -> Resize:
-    """The config's test size. Another short side scales the limit on the long side with it."""
+    """Resize to the config's test size. Another short side scales the long side's limit too."""
     short, long = sizes.MIN_SIZE_TEST, sizes.MAX_SIZE_TEST
     if size is None and short <= 0:
         raise InputError(f"The config of {view} sets no size. Pass --image-size {view}=PIXELS.")

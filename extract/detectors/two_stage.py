@@ -34,28 +34,28 @@ class TwoStageDetector(nn.Module, ABC):
 
     @abstractmethod
     def feature_maps(self, images: torch.Tensor) -> torch.Tensor:
-        """[N, 3, H, W] BGR from 0 to 255 → [N, D, h, w]."""
+        """Turn BGR images [N, 3, H, W], from 0 to 255, into feature maps [N, D, h, w]."""
 
     @abstractmethod
     def propose(
         self, feature_map: torch.Tensor, size: tuple[int, int], scale: torch.Tensor
     ) -> torch.Tensor:
-        """[1, D, h, w] → [P, 4], best first and perhaps none.
+        """Propose boxes [P, 4] on a map [1, D, h, w], best first. There may be none.
 
         `size` is H and W, and `scale` [4] is what a box of the original was multiplied by.
         """
 
     @abstractmethod
     def region_features(self, feature_map: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:
-        """[1, D, h, w] and [P, 4] → [P, width] float32."""
+        """Return the float32 features [P, width] of boxes [P, 4] on a map [1, D, h, w]."""
 
     @abstractmethod
     def classify(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each region's class and attribute probabilities, float32, in the published order."""
+        """Return float32 class and attribute probabilities for each region, in published order."""
 
 
 def named(**children: nn.Module) -> Any:
-    """A module that only gives its children their place in a checkpoint's names."""
+    """Make a module that only gives its children their place in a checkpoint's names."""
     return nn.ModuleDict(children)
 
 
@@ -67,11 +67,11 @@ def anchor_generator(sizes: list[int]) -> DefaultAnchorGenerator:
 
 
 def per_anchor(output: torch.Tensor) -> torch.Tensor:
-    """An RPN's [1, A·k, h, w] as float32 [h·w·A·k], the order in which anchors are generated."""
+    """Flatten an RPN's [1, A·k, h, w] to float32 [h·w·A·k], which is the anchors' order."""
     return output.permute(0, 2, 3, 1).flatten().float()
 
 
 def decode(deltas: torch.Tensor, anchors: torch.Tensor) -> torch.Tensor:
-    """[1, A·4, h, w] and [h·w·A, 4] → [h·w·A, 4] boxes."""
+    """Apply an RPN's deltas [1, A·4, h, w] to the anchors, and return boxes [h·w·A, 4]."""
     transform = Box2BoxTransform(weights=(1.0, 1.0, 1.0, 1.0))
     return transform.apply_deltas(per_anchor(deltas).view(-1, 4), anchors)

@@ -30,10 +30,10 @@ class FeatureMapView(View):
 
     @abstractmethod
     def feature_map(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The map, and a summary [B, W] of each whole picture."""
+        """Return the feature map, and a summary [B, W] of each whole picture."""
 
     def inputs(self, pictures: Sequence[Picture]) -> torch.Tensor:
-        """[B, 3, height, width], normalised, with the channels last in memory."""
+        """Return the normalised pictures [B, 3, height, width], channels-last in memory."""
         pixels = torch.from_numpy(np.stack([picture.pixels for picture in pictures]))
         mean, std = (
             upload(torch.tensor(self.architecture[name]) * 255, self.device)
@@ -51,7 +51,7 @@ def pool_boxes(
     pictures: Sequence[Picture],
     boxes: Sequence[np.ndarray],
 ) -> list[Regions]:
-    """The mean of each map over each of its picture's boxes."""
+    """Average each picture's feature map over each of its boxes."""
     rows, columns = maps.shape[2:]
     extent = np.array([columns, rows] * 2, np.float32)
     areas = []
@@ -72,7 +72,7 @@ def pool_boxes(
 def tokens_to_map(
     tokens: torch.Tensor, rows: int, columns: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """A ViT's output [B, tokens, W] as a map, with its class token (or its mean) as summary."""
+    """Lay a ViT's tokens [B, tokens, W] out as a map. The summary is its class token or mean."""
     extra = tokens.shape[1] - rows * columns
     maps = tokens[:, extra:].unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
     return maps, tokens[:, 0] if extra else tokens.mean(1)

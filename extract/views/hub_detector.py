@@ -85,7 +85,7 @@ class HubDetector(FeatureMapView):
 
 
 def _last_map(output: Any) -> tuple[torch.Tensor, torch.Tensor]:
-    """A backbone gives (map, mask) per stage; some wrap that with their position embeddings."""
+    """Return the last map and its mean, from a backbone's (map, mask) pair for each stage."""
     maps, _ = (output[0] if isinstance(output, tuple) else output)[-1]
     return maps, maps.mean((2, 3))
 

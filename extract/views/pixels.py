@@ -54,7 +54,7 @@ class Pixels(View):
         return found
 
     def pool(self, pictures: Sequence[Picture], boxes: Sequence[np.ndarray]) -> list[Regions]:
-        """Each box's content, resampled to a patch."""
+        """Resample the content of each box to one patch."""
         found = []
         for picture, given in zip(pictures, boxes, strict=True):
             image = torch.from_numpy(picture.pixels / np.float32(255)).permute(2, 0, 1)

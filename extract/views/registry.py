@@ -55,7 +55,7 @@ def is_view(name: str) -> bool:
 
 
 def view_module(name: str) -> str:
-    """The module that builds a view. Raises `InputError` unless the view can be built here."""
+    """Return the module that builds a view, or raise `InputError` if it cannot be built here."""
     entry = "".join(name.partition(":")[:2])
     views = _HUB_VIEWS | _DETECTRON2_VIEWS
     if not is_view(name):

@@ -43,7 +43,7 @@ def plain_config(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _settings(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    """Every value at any depth, with the key that it stands under."""
+    """Yield every value of a config, at any depth, with the key that it stands under."""
     yield key, value
     if isinstance(value, dict):
         for name, item in value.items():

@@ -28,13 +28,13 @@ def journal_path(out: Path, format: str) -> Path:
 
 
 def read_notes(out: Path) -> dict[str, Any]:
-    """The `settings` that made `out`, and whether it is `finished`. Empty if none are known."""
+    """Return the `settings` that made `out` and whether it is `finished`, or else nothing."""
     path = hidden_beside(out, "settings.json")
     return read_versioned(path, FORMAT_VERSION) if path.exists() else {}
 
 
 def read_lines(path: Path) -> Iterator[Line]:
-    """The complete lines. A last one that a kill cut short is not among them."""
+    """Yield the complete lines of a journal, without a last one that a kill cut short."""
     if not path.exists():
         return
     with path.open("rb") as file:
@@ -54,7 +54,7 @@ def read_lines(path: Path) -> Iterator[Line]:
 
 
 class Journal:
-    """For a JSONL `out` it is `out` itself. Other formats are made from a hidden one."""
+    """The journal of a JSONL `out` is `out` itself. Other formats are made from a hidden one."""
 
     def __init__(
         self, out: Path, settings: Mapping[str, Any], overwrite: bool, stack: ExitStack

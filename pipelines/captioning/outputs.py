@@ -71,7 +71,7 @@ _RENDERERS: dict[str, Callable[[Iterable[Line]], Iterator[bytes]]] = {
 
 class Output(ABC):
     def pending(self, keys: Sequence[str]) -> tuple[Sequence[str], list[Skipped]]:
-        """The keys that still need a caption, and those that cannot be given one here."""
+        """Return the keys that still need a caption, and those that cannot be given one here."""
         return keys, []
 
     @abstractmethod
@@ -99,8 +99,8 @@ class FileOutput(Output):
         whole: bool,
         may_be_empty: bool,
     ) -> None:
-        """`whole` says that the output is to hold nothing but the keys asked for: a split.
-        Unless it `may_be_empty`, a job without a single caption leaves no file."""
+        """A `whole` output, such as that of a split, may hold no keys but those asked for. Unless
+        it `may_be_empty`, a job without a single caption leaves no file."""
         self._render, self._journal = _RENDERERS[format], journal
         self._file_size, self._whole = file_size, whole
         self._may_be_empty = may_be_empty

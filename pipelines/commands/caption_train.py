@@ -43,7 +43,7 @@ def main(**arguments: Any) -> None:
 
 
 def _keep_quiet() -> None:
-    """The first process speaks for all. Errors still show on each."""
+    """Silence all but errors in this process, because the first one logs for all."""
     for package in console.PACKAGES:
         logging.getLogger(package).setLevel(logging.ERROR)
     progress.set_display(lambda title, total, unit: nullcontext(lambda count: None))

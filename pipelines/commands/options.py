@@ -32,7 +32,7 @@ def comma_separated(_: click.Context, __: click.Parameter, text: str | None) -> 
 
 
 def pairs(flag: str, name: str, metavar: str, kind: click.ParamType, help: str) -> Any:
-    """A repeatable `--flag NAME=VALUE`, passed on as a dict."""
+    """Make a repeatable `--flag NAME=VALUE`, which is passed on as a dict."""
 
     def parse(context: click.Context, option: click.Parameter, items: tuple[str, ...]) -> Any:
         parsed = {}

@@ -163,7 +163,7 @@ def _facts(model: SavedModel, beam: int) -> dict[str, str]:
 
 
 def _training(path: Path) -> dict[str, Any]:
-    """The learning curves and the best epoch, for a model that still has its run's log."""
+    """Return the learning curves and the best epoch, if the model still has its run's log."""
     if path.exists():
         try:
             history = [json.loads(line) for line in read_text(path).splitlines()]

@@ -57,7 +57,7 @@ class Attended:
     window: Window | None
 
     def corners(self, grid: tuple[int, int]) -> Tensor:
-        """[N, 8]: what was in view, as in `Maps`."""
+        """Return the corners [N, 8] of what was in view, as `Maps` holds them under `WINDOW`."""
         edges = self.weights.new_tensor([-1, 1], dtype=torch.float32).expand(
             len(self.weights), 2, 2
         )
@@ -104,7 +104,8 @@ class SpatialAttention(nn.Module):
         context: Tensor,
         draw: bool,
     ) -> Attended:
-        """`query` is `from_words` of the caption so far. The next three are the last step's."""
+        """Attend once. `query` encodes the words so far, and the three states are the last
+        step's."""
         images = torch.arange(packing.images, device=query.device)
         owners = packing.pack(images[:, None].expand(-1, packing.slots))
         theta, window, matrices = None, None, []

@@ -16,7 +16,7 @@ from caption.models.recurrent.transformation import SlowLinear
 Form = Literal["product", "convolution"]
 
 FIRST_VARIANCE = 0.2
-"""In cells², where learning starts: sharp, but with a gradient towards the neighbours."""
+"""The variance at the start, in cells². It is sharp, but has a gradient towards the neighbours."""
 LOG_RANGE = 2.0
 """Variance, stride and intensity stay within a factor of e² of their start."""
 NEGLIGIBLE = 1e-8
@@ -38,7 +38,7 @@ class Window:
         return middle + (_cells(side, self.centre) - side / 2 - 0.5) * self.stride
 
     def bank(self, axis: int, side: int, form: Form) -> Tensor:
-        """[N, S, S], from the map's cells along one axis to the patch's. Each row sums to one."""
+        """Return the filters [N, S, S] from the map's cells to the patch's, along one axis."""
         means = self.means(axis, side)
         if form == "product":
             return gaussians(means, self.variance, side)
@@ -46,7 +46,7 @@ class Window:
         return pooling(means, self.stride, side) @ blur
 
     def edges(self, grid: tuple[int, int]) -> Tensor:
-        """[N, 2, 2]: left and right, then top and bottom, from -1 to 1."""
+        """Return [N, 2, 2]: the left and right edges, then the top and bottom, from -1 to 1."""
         middles = [self.centre[:, n, None] * (1 + 1 / side) for n, side in enumerate(grid[::-1])]
         return torch.stack([torch.cat([m - self.stride, m + self.stride], 1) for m in middles], 1)
 
@@ -66,7 +66,8 @@ def pooling(means: Tensor, stride: Tensor, side: int) -> Tensor:
 
 
 def filter_matrix(window: Window, grid: tuple[int, int], form: Form) -> Tensor:
-    """[N, L, L]: its product with a map U [L, channels] is γ F_Y U F_Xᵀ for each channel."""
+    """Return [N, L, L], whose product with a map U [L, channels] is γ F_Y U F_Xᵀ in each
+    channel."""
     across, down = (window.bank(axis, side, form) for axis, side in enumerate(reversed(grid)))
     down = down * window.intensity[..., None]
     rows, columns = grid

@@ -61,7 +61,7 @@ class GridEncoder(nn.Module):
         return FeatureMap(self.dropout(self.norm(values)), inputs, present[:, :cells], places)
 
     def _places(self, view: RegionBatch) -> Tensor:
-        """A region's box says where it belongs, so their order and number do not matter."""
+        """Find each region's cell from its box, so that their order and number do not matter."""
         (rows, columns), boxes = self.grid, view.boxes
         x, y = ((boxes[:, :2] + boxes[:, 2:]) / 2).unbind(1)
         places = (y * rows).long() * columns + (x * columns).long()
@@ -70,7 +70,7 @@ class GridEncoder(nn.Module):
         return view.packing.pad(places - padding) + padding
 
     def _picture(self, patches: Tensor) -> Tensor:
-        """[B, 3, height, width], from each cell's pixels in the order row, column, colour."""
+        """Join the cells' pixels, in the order row, column, colour, as [B, 3, height, width]."""
         cut = patches.unflatten(1, self.grid).unflatten(3, (self.patch, self.patch, 3))
         return cut.transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
 

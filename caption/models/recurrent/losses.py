@@ -27,13 +27,13 @@ def discriminative_loss(logits: Tensor, captions: CaptionBatch) -> Tensor:
 
 
 def score_function_loss(choices: Tensor, gains: Tensor, captions: CaptionBatch) -> Tensor:
-    """Zero, but with REINFORCE's gradient. `choices` [P] are the log-probabilities of the cells
-    drawn, and `gains` [P] how much likelier than under a baseline each word then was."""
+    """Return a zero that has REINFORCE's gradient. `choices` [P] are the log-probabilities of the
+    cells drawn, and `gains` [P] say how much likelier than under a baseline each word then was."""
     ahead = by_caption(gains.detach(), captions).flip(1).cumsum(1).flip(1)
     return ((choices.detach() - choices) * ahead.flatten()[captions.steps]).mean()
 
 
 def by_caption(rows: Tensor, captions: CaptionBatch) -> Tensor:
-    """[P, ...] as [N, T, ...], padded with zeros."""
+    """Rearrange [P, ...] as [N, T, ...], padded with zeros."""
     padded = rows.new_zeros(captions.inputs.numel(), *rows.shape[1:])
     return padded.index_copy(0, captions.steps, rows).unflatten(0, captions.inputs.shape)

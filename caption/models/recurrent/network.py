@@ -88,7 +88,8 @@ class RecurrentCaptioner(Captioner):
         state: State,
         draw: bool = False,
     ) -> Step:
-        """`query` and `gates` are the words' share of the attention and of the LSTM's input."""
+        """Take one step. `query` and `gates` are the words' inputs to the attention and the
+        LSTM."""
         attended = self.looking(
             projected, packing, query, state.hidden, state.steering, state.context, draw
         )
@@ -146,7 +147,7 @@ class RecurrentCaptioner(Captioner):
     def _regularisers(
         self, feature_map: FeatureMap, captions: CaptionBatch, order: Steps, steps: list[Step]
     ) -> dict[str, Tensor]:
-        """The part of eq. 14 that β weighs, per word."""
+        """Return the two terms of eq. 14 that β weighs, as means per word."""
         if not self.variational:
             return {}
         hidden = by_caption(order.join([it.state.hidden for it in steps]), captions)

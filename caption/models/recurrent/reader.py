@@ -24,7 +24,7 @@ class BidirectionalLstm(nn.Module):
         self.back_hidden = nn.Linear(width, 4 * width)
 
     def forward(self, vectors: Tensor, captions: CaptionBatch, steps: Steps) -> Tensor:
-        """[P, 2 R], from the vectors [N, T, word width] of the batch's inputs."""
+        """Return both directions' states [P, 2 R] for the word vectors [N, T, word width]."""
         ahead, vectors = (
             it.flatten(0, 1).index_select(0, captions.steps)
             for it in (self.ahead(vectors), vectors)
@@ -38,7 +38,7 @@ class BidirectionalLstm(nn.Module):
         return torch.cat([ahead, back.index_select(0, steps.restore)], dim=1)
 
     def blank(self, captions: int, device: torch.device) -> list[Tensor]:
-        """The forward LSTM's state, and the backward one's input for each word so far."""
+        """Return an empty state: the forward LSTM's, and the backward one's input for each word."""
         ahead = self.ahead.blank(captions, device)
         return [ahead, ahead.new_zeros(captions, 0, 4 * ahead.shape[2])]
 
@@ -48,7 +48,7 @@ class BidirectionalLstm(nn.Module):
         return torch.cat([ahead, self._read_back(gates.unbind(1))], dim=1), [memory, gates]
 
     def _read_back(self, inputs: Iterable[Tensor]) -> Tensor:
-        """Each row's last state. An input with fewer rows than the one before is for the last."""
+        """Run the backward LSTM, and return each row's last state. Earlier rows may end first."""
         first, *others = inputs
         hidden, cell = lstm_update(first + self.back_hidden.bias, first.new_zeros(()))
         done = []

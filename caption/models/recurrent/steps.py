@@ -23,7 +23,7 @@ class Steps:
     ended go on too, to round their number up. They read the longest one's words, to no effect."""
 
     sizes: list[int]
-    """For each position, how many captions take it."""
+    """This many captions take each position."""
     order: Tensor
     """[P or more], each step's place in the batch's own order."""
     restore: Tensor
@@ -51,12 +51,12 @@ class Steps:
         return cls(taken.sum(axis=1).tolist(), there[0], there[1], there[2], len(counts), most)
 
     def split(self, rows: Tensor) -> tuple[Tensor, ...]:
-        """[P, ...] in the batch's order, as each position's rows."""
+        """Split [P, ...], which is in the batch's order, into the rows of each position."""
         return rows.index_select(0, self.order).split(self.sizes)
 
     def join(self, parts: list[Tensor]) -> Tensor:
         return torch.cat(parts).index_select(0, self.restore)
 
     def packing(self, captions: int) -> Packing:
-        """Of the first so many captions, by image."""
+        """Return the packing that groups the first `captions` captions by image."""
         return Packing(self.images, self.most_captions, self.slots[:captions], None)

@@ -44,7 +44,7 @@ class Variational(nn.Module):
         return mean + log_deviation.exp() * torch.randn_like(mean), posterior
 
     def kl(self, posteriors: Tensor, previous: Tensor) -> Tensor:
-        """Summed over steps, each against eq. 13's prior from the state before it [P, D]."""
+        """Sum each step's divergence from eq. 13's prior, given the state [P, D] before it."""
         return kl_divergence(posteriors, self.prior(previous).float().tanh()).sum()
 
     def reconstruction(self, summary: Tensor, inputs: Tensor, present: Tensor) -> Tensor:
