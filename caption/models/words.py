@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from caption.text.vocabulary import UNKNOWN
-from multiview_core.speed import onednn
 
 
 def word_vectors(embedding: nn.Embedding, words: Tensor, dropped: float, tied: bool) -> Tensor:
@@ -33,12 +32,7 @@ class LstmOrder(nn.Module):
         self.lstm = nn.LSTM(word_width, width, batch_first=True)
 
     def forward(self, vectors: Tensor) -> Tensor:
-        # A CPU has a low-precision LSTM only in bf16, and only if it has those instructions.
-        in_bf16 = (
-            torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
-        )
-        available = onednn.supports(torch.bfloat16) and onednn.has_bf16()
-        with torch.autocast("cpu", enabled=in_bf16 and available):
+        with torch.autocast("cpu", enabled=False):  # most CPUs have no low-precision LSTM
             return self.lstm(vectors)[0].float()
 
     def blank(self, captions: int, device: torch.device) -> Tensor:

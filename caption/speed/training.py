@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from caption.models.attention import Attention, KeyValues, scores
+from caption.models.words import LstmOrder
 from multiview_core.speed import onednn
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,8 @@ def speed_up_training(network: nn.Module) -> None:
             subclasses[nn.Linear] = CpuLinear
         except Exception as failure:  # a new release of torch may break it in any way
             log.warning("Training runs on plain, slower linear layers: %.200r.", failure)
+    if onednn.supports(torch.bfloat16) and onednn.has_bf16():
+        subclasses[LstmOrder] = Bf16LstmOrder
     for module in network.modules():
         module.__class__ = subclasses.get(type(module), type(module))
 
@@ -61,6 +64,15 @@ class _Product(torch.autograd.Function):
             onednn.linear(gradient.T, rows.T) if for_weight else None,
             gradient.sum(dim=0) if for_bias else None,
         )
+
+
+class Bf16LstmOrder(LstmOrder):
+    """On a CPU with bf16 instructions, the LSTM can follow an autocast to bf16."""
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        if torch.get_autocast_dtype("cpu") != torch.bfloat16:
+            return super().forward(vectors)
+        return self.lstm(vectors)[0].float()
 
 
 class CpuDropout(nn.Dropout):
