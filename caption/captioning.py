@@ -27,6 +27,8 @@ from multiview_core.speed.hardware import autocast
 
 log = logging.getLogger(__name__)
 
+DEFAULT_TOP_P = 0.4
+
 Features = Sequence[Mapping[str, Record]]
 """One image's records by view, for each model."""
 
@@ -48,18 +50,24 @@ class SamplingOptions:
     sample: bool = False
     temperature: float = 1.0
     seed: int = 0
+    top_p: float | None = None
+    """Sampling draws from the likeliest tokens that have this much probability together."""
 
     def __post_init__(self) -> None:
         checks.at_least(self, 1, "n_best")
         checks.at_least(self, 0, "seed")
         checks.at_least(self, 1e-3, "temperature")
-        if not self.sample and (self.temperature, self.seed) != (1, 0):
-            raise InputError("--temperature and --seed are for sampling. Add --sample.")
+        if not self.sample and (self.temperature, self.seed, self.top_p) != (1, 0, None):
+            raise InputError("--temperature, --top-p and --seed are for sampling. Add --sample.")
+        if self.top_p is not None and not 0 < self.top_p <= 1:
+            raise InputError(f"--top-p must be above 0 and at most 1, not {self.top_p}.")
 
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> "SamplingOptions":
         """Removes its own fields from `options`, where None stands for the default."""
         own = {field.name: options.pop(field.name, None) for field in fields(cls)}
+        if own["sample"] and own["top_p"] is None:
+            own["top_p"] = DEFAULT_TOP_P
         return cls(**{name: value for name, value in own.items() if value is not None})
 
 
@@ -87,31 +95,31 @@ class CaptionWriter:
             for model in self.models
         ]
 
-    def decoding(self, choice: SamplingOptions, **changes: Any) -> DecodingConfig:
+    def decoding(self, options: SamplingOptions, **changes: Any) -> DecodingConfig:
         """The first model's own settings, with the changes that are not None."""
         changes = {name: value for name, value in changes.items() if value is not None}
         own = vars(self.models[0].spec.decoding)
-        if choice.sample and changes.keys() & {"beam", "length_penalty"}:
+        if options.sample and changes.keys() & {"beam", "length_penalty"}:
             raise InputError("--beam and --length-penalty are for beam search, not for --sample.")
-        config = DecodingConfig(**{**own, "beam": max(own["beam"], choice.n_best), **changes})
-        if choice.n_best > config.beam:
-            raise InputError(f"--n-best {choice.n_best} needs a --beam at least as wide.")
+        config = DecodingConfig(**{**own, "beam": max(own["beam"], options.n_best), **changes})
+        if options.n_best > config.beam:
+            raise InputError(f"--n-best {options.n_best} needs a --beam at least as wide.")
         return config
 
     def write(
-        self, images: Sequence[Features], config: DecodingConfig, choice: SamplingOptions
+        self, images: Sequence[Features], config: DecodingConfig, options: SamplingOptions
     ) -> list[Caption]:
         captions = []
-        for found in self.search(images, config, choice):
+        for found in self.search(images, config, options):
             best, *others = (Caption(self.tokenizer.decode(tokens), p) for tokens, p, _ in found)
             captions.append(Caption(best.text, best.score, tuple(others)))
         return captions
 
     def search(
-        self, images: Sequence[Features], config: DecodingConfig, choice: SamplingOptions
+        self, images: Sequence[Features], config: DecodingConfig, options: SamplingOptions
     ) -> list[list[Hypothesis]]:
         """After running out of memory, this and all later calls take fewer images at once."""
-        search = partial(self._search, self.networks, config, choice)
+        search = partial(self._search, self.networks, config, options)
         found: list[list[Hypothesis]] = []
         while batch := images[len(found) :][: self._most_images]:
             try:
@@ -131,11 +139,14 @@ class CaptionWriter:
         self,
         networks: Sequence[Captioner],
         config: DecodingConfig,
-        choice: SamplingOptions,
+        options: SamplingOptions,
         images: Sequence[Features],
     ) -> list[list[Hypothesis]]:
         tokenizer, device = self.tokenizer, self.device
-        hypotheses, steps = choice.n_best if choice.sample else config.beam, config.steps(tokenizer)
+        hypotheses, steps = (
+            options.n_best if options.sample else config.beam,
+            config.steps(tokenizer),
+        )
         with autocast(self.device, self.dtype):
             decoders = []
             for number, (model, network) in enumerate(zip(self.models, networks, strict=True)):
@@ -143,15 +154,17 @@ class CaptionWriter:
                 encoded = network.encode(to_device(views, self.device))
                 decoders.append(network.start(encoded, hypotheses, steps))
             decoder = decoders[0] if len(decoders) == 1 else EnsembleDecoder(decoders)
-            if not choice.sample:
-                return beam_search(decoder, tokenizer, len(images), config, device, choice.n_best)
-            draws = np.stack([_draws(features, choice, steps) for features in images])
+            if not options.sample:
+                return beam_search(decoder, tokenizer, len(images), config, device, options.n_best)
+            draws = np.stack([_draws(features, options, steps) for features in images])
             uniform = to_device(torch.from_numpy(draws), device)
-            return sample(decoder, tokenizer, uniform, config, choice.temperature)
+            return sample(
+                decoder, tokenizer, uniform, config, options.temperature, options.top_p or 1
+            )
 
 
-def _draws(features: Features, choice: SamplingOptions, steps: int) -> np.ndarray:
+def _draws(features: Features, options: SamplingOptions, steps: int) -> np.ndarray:
     """Seeded by the image's key, so that its samples depend on neither its batch nor a restart."""
     key = next(iter(features[0].values())).key.encode("utf-8", "surrogatepass")
-    generator = np.random.default_rng([choice.seed, zlib.crc32(key)])
-    return generator.random((choice.n_best, steps), np.float32)
+    generator = np.random.default_rng([options.seed, zlib.crc32(key)])
+    return generator.random((options.n_best, steps), np.float32)

@@ -23,7 +23,7 @@ from multiview_core.jobs.progress import Advance, track
 from multiview_core.jobs.skipped import Skipped, log_skipped, write_skipped
 from multiview_core.jobs.summary import log_summary
 from multiview_core.speed.hardware import Hardware
-from pipelines.captioning.journal import Journal, Line
+from pipelines.captioning.journal import Journal, Line, continued_top_p
 from pipelines.captioning.model import load_writer
 from pipelines.captioning.outputs import (
     FileOutput,
@@ -70,6 +70,8 @@ def caption_images(
     """Caption what `out` lacks. The arguments are `caption-images`' flags, and `options` are
     those of `Model.caption`."""
     target = None if out is None or str(out) in ("-", "/dev/stdout") else Path(out)
+    if options.get("sample") and options.get("top_p") is None and target and not overwrite:
+        options["top_p"] = continued_top_p(target)
     format, sampling = choose_format(format, target), SamplingOptions.taken_from(options)
     if features and (images or boxes or weights):
         raise InputError("--features takes the place of IMAGES, --boxes and --weights.")

@@ -30,7 +30,17 @@ def journal_path(out: Path, format: str) -> Path:
 def read_notes(out: Path) -> dict[str, Any]:
     """Return the `settings` that made `out` and whether it is `finished`, or else nothing."""
     path = hidden_beside(out, "settings.json")
-    return read_versioned(path, FORMAT_VERSION) if path.exists() else {}
+    notes = read_versioned(path, FORMAT_VERSION) if path.exists() else {}
+    if notes.get("settings", {}).get("sample"):  # before --top-p, any token could be drawn
+        notes["settings"].setdefault("top_p", 1.0)
+    return notes
+
+
+def continued_top_p(out: Path) -> float | None:
+    """Return the top-p that `out` was begun with, if there is such an output to continue."""
+    notes = {} if out.is_dir() else read_notes(out)
+    continued = out.exists() or not notes.get("finished")
+    return notes.get("settings", {}).get("top_p") if continued else None
 
 
 def read_lines(path: Path) -> Iterator[Line]:

@@ -54,8 +54,8 @@ class Model:
         """Caption a path or a PIL image. A list of them gives a list of captions.
 
         The options are `caption-images`' flags: `beam`, `n_best`, `length_penalty`, `min_length`,
-        `max_length`, `no_repeat_ngram`, `sample`, `temperature` and `seed`. An unreadable file
-        raises `InputError`.
+        `max_length`, `no_repeat_ngram`, `sample`, `temperature`, `top_p` and `seed`. An unreadable
+        file raises `InputError`.
         """
         if isinstance(images, str | PathLike | Image.Image):
             return self.caption([images], **options)[0]

@@ -40,6 +40,13 @@ from pipelines.commands.base import Command, finish
 @click.option("--no-repeat-ngram", type=int, metavar="N", help="No run of N words may recur.")
 @click.option("--sample", is_flag=True, help="Sample captions instead of searching for the best.")
 @click.option("--temperature", type=float, default=1.0, show_default=True, help="Of --sample.")
+@click.option(
+    "--top-p",
+    type=float,
+    metavar="P",
+    help="--sample draws from the likeliest tokens that have this much probability together. "
+    "1 allows any.  [default: 0.4]",
+)
 @click.option("--seed", type=int, default=0, show_default=True, help="Of --sample.")
 @options.photos
 @options.batch_job

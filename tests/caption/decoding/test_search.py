@@ -146,6 +146,22 @@ def test_samples_follow_the_models_distribution_and_carry_its_scores():
     assert [one.log_probability for one in samples[:30]] == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.parametrize("top_p", [1e-6, 0.4, 0.7, 0.95])
+def test_top_p_draws_the_tokens_that_transformers_keeps(top_p):
+    from transformers import TopPLogitsWarper
+
+    case, config, count = Case("single"), DecodingConfig(max_length=1), 400
+    case.network.output.weight.div_(4)
+    image = case.image()
+    first = case.teacher_forced([image], [[[BOUNDARY]]])[0][:, FIRST_WORD:]
+    expected = TopPLogitsWarper(top_p)(None, first).softmax(-1)[0].tolist()
+    draws = (torch.arange(count) / count)[None, :, None].expand(1, count, 2)
+    decoder = case.network.start(case.encode([image]), count, 2)
+    seen = Counter(one.tokens[0] for one in sample(decoder, WORDS, draws, config, top_p=top_p)[0])
+    shares = [seen[token] / count for token in range(FIRST_WORD, len(WORDS))]
+    assert shares == pytest.approx(expected, abs=2 / count)
+
+
 def test_the_greedy_sample_is_a_beam_of_one_and_changes_no_other():
     case, config = Case("single", seed=1), DecodingConfig(beam=1, max_length=7)
     case.network.output.bias[BOUNDARY] += 2
