@@ -86,7 +86,7 @@ def network(dropout: bool = True) -> Captioner:
     config = standard.CONFIG
     torch.manual_seed(0)
     config = config if dropout else replace(config, dropout=0, attention_dropout=0)
-    built = config.build([standard.FEATURES], len(TOKENIZER))
+    built = config.build([standard.FEATURES], TOKENIZER)
     built.output.bias[TOKENIZER.first :] = torch.from_numpy(np.log(ZIPF))
     built.output.bias[: TOKENIZER.first] = -20
     speed_up_training(built)

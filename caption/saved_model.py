@@ -44,7 +44,7 @@ class ModelSpec:
 
     def build(self) -> Captioner:
         widths = [view.width for view in self.inputs.views]
-        return self.architecture.build(widths, len(self.tokenizer))
+        return self.architecture.build(widths, self.tokenizer)
 
     def write(self, folder: Path) -> None:
         source = self.inputs.box_source

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from caption.batches import CaptionBatch, RegionBatch
 from caption.inputs import ModelInputs
+from caption.text.tokenizer import Tokenizer
 
 Maps = dict[tuple[str, int], Tensor]
 """Attention weights [B, heads, queries, keys], by kind and block. The kinds are `regions` (among
@@ -86,5 +87,5 @@ class Architecture(ABC):
         """Return these settings with their defaults fixed. Unfit views raise `InputError`."""
 
     @abstractmethod
-    def build(self, widths: Sequence[int], vocabulary_size: int) -> Captioner:
+    def build(self, widths: Sequence[int], tokenizer: Tokenizer) -> Captioner:
         """Build a captioner with fresh weights, for views of these widths."""

@@ -19,7 +19,7 @@ from caption.inputs import ModelInputs
 from caption.models.attention import AddNorm, Attention, FeedForward, KeyValues
 from caption.models.interface import Architecture, Captioner, Decoder, Maps, Scored
 from caption.models.words import LstmOrder, PositionalOrder, word_vectors
-from caption.text.vocabulary import UNKNOWN
+from caption.text.tokenizer import Tokenizer
 from multiview_core.errors import InputError
 
 
@@ -74,8 +74,8 @@ class TransformerConfig(Architecture):
             return self
         return replace(self, encoder="umv" if inputs.box_source is None else "amv")
 
-    def build(self, widths: Sequence[int], vocabulary_size: int) -> "MultimodalTransformer":
-        return MultimodalTransformer(self, widths, vocabulary_size)
+    def build(self, widths: Sequence[int], tokenizer: Tokenizer) -> "MultimodalTransformer":
+        return MultimodalTransformer(self, widths, tokenizer)
 
     def attention(self, kind: str, block: int) -> Attention:
         return Attention(self.width, self.heads, self.attention_dropout, (kind, block))
@@ -134,7 +134,7 @@ class DecoderBlock(nn.Module):
 
 class MultimodalTransformer(Captioner):
     def __init__(
-        self, config: TransformerConfig, widths: Sequence[int], vocabulary_size: int
+        self, config: TransformerConfig, widths: Sequence[int], tokenizer: Tokenizer
     ) -> None:
         super().__init__()
         self.config = config
@@ -145,13 +145,13 @@ class MultimodalTransformer(Captioner):
             EncoderBlock(config, block, len(streams)) for block in range(config.encoder_blocks)
         )
         word_width = config.word_width or config.width
-        self.embedding = nn.Embedding(vocabulary_size, word_width, padding_idx=UNKNOWN)
+        self.embedding = nn.Embedding(len(tokenizer), word_width, padding_idx=tokenizer.unknown)
         order = LstmOrder if config.word_order == "lstm" else PositionalOrder
         self.word_order: LstmOrder | PositionalOrder = order(word_width, config.width)
         self.decoder: Any = nn.ModuleList(
             DecoderBlock(config, block) for block in range(config.decoder_blocks)
         )
-        self.output = nn.Linear(config.width, vocabulary_size)
+        self.output = nn.Linear(config.width, len(tokenizer))
         if config.word_width is None:
             self.embedding.weight = self.output.weight
 

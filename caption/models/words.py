@@ -7,12 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from caption.text.vocabulary import UNKNOWN
-
 
 def word_vectors(embedding: nn.Embedding, words: Tensor, dropped: float, tied: bool) -> Tensor:
     """Look words up. The unknown word, and a `dropped` share of the others, get a zero vector."""
-    known = words != UNKNOWN
+    known = words != embedding.padding_idx
     if dropped:
         known &= torch.rand(words.shape, device=words.device) >= dropped
     # The rows of a `tied` output layer are far shorter than an LSTM's inputs should be.

@@ -20,7 +20,7 @@ from caption.models.recurrent.losses import by_caption, discriminative_loss, sco
 from caption.models.recurrent.reader import BidirectionalLstm
 from caption.models.recurrent.steps import Steps
 from caption.models.words import lstm_update, word_vectors
-from caption.text.vocabulary import UNKNOWN
+from caption.text.tokenizer import Tokenizer
 
 Encoded = tuple[FeatureMap, ProjectedMap]
 
@@ -47,13 +47,13 @@ class RecurrentCaptioner(Captioner):
     fp32_layers = "back_hidden|moving_key"
 
     def __init__(
-        self, config: RecurrentConfig, widths: Sequence[int], vocabulary_size: int
+        self, config: RecurrentConfig, widths: Sequence[int], tokenizer: Tokenizer
     ) -> None:
         super().__init__()
         self.config, channels, words = config, config.feature_width, 2 * config.reader_width
         self.encoder = GridEncoder(sum(widths), channels, config.grid, config.patch, config.dropout)
         word_width = config.word_width or channels
-        self.embedding = nn.Embedding(vocabulary_size, word_width, padding_idx=UNKNOWN)
+        self.embedding = nn.Embedding(len(tokenizer), word_width, padding_idx=tokenizer.unknown)
         self.reader = BidirectionalLstm(word_width, config.reader_width)
         self.looking, self.variational = (
             SpatialAttention(config),
@@ -62,7 +62,7 @@ class RecurrentCaptioner(Captioner):
         self.word_gates = nn.Linear(words, 4 * config.width)
         self.gates = nn.Linear(config.width + channels, 4 * config.width)
         self.readout = nn.Linear(words + config.width + channels, channels)
-        self.dropout, self.output = nn.Dropout(config.dropout), nn.Linear(channels, vocabulary_size)
+        self.dropout, self.output = nn.Dropout(config.dropout), nn.Linear(channels, len(tokenizer))
         if config.word_width is None:
             self.embedding.weight = self.output.weight
 

@@ -12,6 +12,7 @@ from caption.models.recurrent.config import RecurrentConfig
 from caption.models.recurrent.gaussian_filter import Form, GaussianFilter
 from caption.models.recurrent.network import RecurrentCaptioner
 from caption.models.recurrent.variational import Variational
+from caption.text.tokenizer import Tokenizer
 from multiview_core.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -48,8 +49,8 @@ class StlConfig(RecurrentConfig, Architecture):
                 log.warning("%s follows the view, so it is %s and not %s.", name, value, chosen)
         return replace(self, **found)
 
-    def build(self, widths: Sequence[int], vocabulary_size: int) -> RecurrentCaptioner:
-        return RecurrentCaptioner(self, widths, vocabulary_size)
+    def build(self, widths: Sequence[int], tokenizer: Tokenizer) -> RecurrentCaptioner:
+        return RecurrentCaptioner(self, widths, tokenizer)
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ class Case:
     def __post_init__(self):
         config, self.widths = KINDS[self.kind]
         torch.manual_seed(self.seed)
-        self.network = config.build(self.widths, len(self.tokenizer)).eval().requires_grad_(False)
+        self.network = config.build(self.widths, self.tokenizer).eval().requires_grad_(False)
         self.network.output.weight.mul_(4)  # decided preferences, so that ties are unlikely
         for name, weight in self.network.named_parameters():
             if name.endswith(

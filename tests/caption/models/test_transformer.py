@@ -4,14 +4,14 @@ from torch import nn
 from torch.testing import assert_close
 
 from caption.models.transformer import TransformerConfig
-from tests.caption.models.captioners import SMALL, UNKNOWN, Case
+from tests.caption.models.captioners import SMALL, UNKNOWN, WORDS, Case, made_up_words
 
 
 @pytest.mark.parametrize(("blocks", "millions"), [(2, 25.1), (4, 39.8), (6, 54.5), (8, 69.2)])
 def test_sizes_match_table_1b(blocks, millions):
     config = TransformerConfig("single", encoder_blocks=blocks, decoder_blocks=blocks)
     with torch.device("meta"):
-        network = config.build([2048], 9487 + 2)
+        network = config.build([2048], made_up_words(9487))
     assert sum(p.numel() for p in network.parameters()) / 1e6 == pytest.approx(millions, abs=0.1)
 
 
@@ -75,7 +75,7 @@ def test_umv_follows_equations_12_and_13():
 def test_unknown_and_dropped_words_have_zero_vectors(word_width):
     torch.manual_seed(0)
     network = TransformerConfig(**SMALL | {"word_width": word_width}, word_dropout=0.3).build(
-        [4], 9
+        [4], WORDS
     )
     assert (network.embedding.weight is network.output.weight) == (word_width is None)
     words = torch.arange(9).repeat(200)
