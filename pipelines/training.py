@@ -56,11 +56,12 @@ def train(
 
     from caption.training import job
     from caption.training.distributed import joined
+    from caption.training.planning import TrainingRequest
     from multiview_core.speed.hardware import Hardware
 
     with joined(several) as processes:
         with processes.together():
-            request = job.TrainingRequest(
+            request = TrainingRequest(
                 Path(features),
                 CaptionFiles.of(captions or default_captions(), image_column, caption_column),
                 Path(out),

@@ -30,6 +30,14 @@ class _Pass(nn.Module):
         return self.objective(self.network, batch, seed)
 
 
+def _seed_device(device: torch.device, seed: int) -> None:
+    """Seed this device's generator alone, where `torch.manual_seed` would seed every GPU's."""
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+    else:
+        (torch.mps if device.type == "mps" else torch.default_generator).manual_seed(seed)
+
+
 class Gradients:
     def __init__(
         self,
@@ -76,7 +84,7 @@ class Gradients:
     def _forward(self, batch: Batch, seed: Sequence[int]) -> Outcome:
         # Each part has its own dropout. The first one's seed is the batch's.
         seeds = np.random.SeedSequence(seed).generate_state(batch.part.rows.start + 1)
-        torch.manual_seed(int(seeds[-1]))
+        _seed_device(self.device, int(seeds[-1]))
         with autocast(self.device, self.dtype):
             return self.module(batch, int(seeds[0]))
 

@@ -11,7 +11,8 @@ from caption.text.glove import read_glove
 from caption.text.kinds import TOKENIZERS
 from caption.text.scripts import UNSPACED
 from caption.text.tokenizer import Tokenizer
-from caption.training.corpus import Corpus
+from caption.training.corpus import Corpus, EncodedCorpus
+from caption.training.presets import FITTED_LENGTH, PRESETS
 from caption.training.settings import Settings
 from multiview_core.errors import InputError
 
@@ -60,15 +61,16 @@ def learn_tokenizer(
     return known.extended(new), vectors, settings
 
 
-def fit_length(lengths: np.ndarray) -> int:
-    """Return a `max_length` that cuts no more than the odd outlier among these captions."""
-    return min(int(np.quantile(lengths, FITTED_SHARE, method="higher")), LONGEST_FITTED)
-
-
-def warn_if_cut(lengths: np.ndarray, max_length: int) -> None:
+def limit_length(corpus: EncodedCorpus, settings: Settings, preset: str | None) -> Settings:
+    """Fit `max_length` to the captions if `preset` is one that does so, and warn of any cut."""
+    lengths, max_length = corpus.lengths(), settings.decoding.max_length
+    if preset in FITTED_LENGTH:
+        fitted = min(int(np.quantile(lengths, FITTED_SHARE, method="higher")), LONGEST_FITTED)
+        max_length = max(fitted, max_length, PRESETS[preset]["max_length"])
     if cut := int((lengths > max_length).sum()):
         log.warning(
             "%s of %s training captions are longer than max_length=%d, and are cut. To keep them "
             "whole, use --set max_length=%d.",
             *(f"{cut:,}", f"{len(lengths):,}", max_length, lengths.max()),
         )
+    return replace(settings, decoding=replace(settings.decoding, max_length=max_length))

@@ -9,26 +9,25 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from caption.models.interface import Captioner
 from caption.saved_model import WEIGHTS_NAME, read_tensors, write_tensors
 from caption.speed.training import speed_up_training
 from caption.training.curves import Curves
 from caption.training.distributed import ProcessGroup, Stopped
 from caption.training.gradients import Gradients
-from caption.training.loading import Batch, Loader
+from caption.training.loading import Batch
 from caption.training.microbatches import cut
 from caption.training.objectives import CrossEntropy, Measures, Objective, SelfCritical
 from caption.training.optimization import Optimization
+from caption.training.planning import Plan
 from caption.training.region_dropout import RegionDropout
 from caption.training.run_folder import CURVES_NAME, Progress, RunFolder
-from caption.training.settings import Settings
 from caption.training.validation import Validator
 from multiview_core.errors import InputError, JobError
 from multiview_core.jobs.progress import track
@@ -51,18 +50,13 @@ class Trainer:
     _stop_requested: Callable[[], bool]
 
     def __init__(
-        self,
-        network: Captioner,
-        settings: Settings,
-        training: Loader,
-        validation: Loader,
-        folder: RunFolder,
-        dtype: torch.dtype,
-        processes: ProcessGroup,
+        self, plan: Plan, folder: RunFolder, dtype: torch.dtype, processes: ProcessGroup
     ) -> None:
-        speed_up_training(network)
-        self.network, self.settings, self.config = network, settings, settings.training
-        self.loader, self.validate = training, Validator(validation, processes)
+        settings, training = plan.settings, plan.training
+        self.network, self.settings = plan.network.to(training.device), settings
+        speed_up_training(self.network)
+        self.config, self.loader = settings.training, training
+        self.validate = Validator(plan.validation, processes)
         self.folder, self.dtype, self.processes = folder, dtype, processes
         self.dropout = None
         if share := self.config.region_dropout:
@@ -82,54 +76,49 @@ class Trainer:
         self._save_due = time.monotonic() + self.config.checkpoint_seconds
 
     def run(self) -> Progress:
-        saved = self.processes.lead(self.folder.load_state)
-        if saved:
-            self.progress, self._saved_step = saved[0], saved[0].step
+        """Train the epochs that the run's folder still lacks."""
+        self.progress, state = self.processes.lead(self.folder.load_state) or (self.progress, None)
+        self._saved_step = self.progress.step
         first = max((line["epoch"] for line in self.progress.history), default=0) + 1
         if first > self.epochs:
             self.processes.lead(lambda: self.folder.save_metrics(self.progress))
             log.info("%s has finished its %d epochs already.", self.folder.path, self.epochs)
             return self.progress
-        if saved and not saved[1]:
+        if state == {}:
             raise InputError(
                 f"{self.folder.path} is unfinished, and its training state is gone. Go on from its "
                 "best model with --init and another --out, or start again with --overwrite."
             )
-        done = self.progress.step - (first - 1) * self.steps_per_epoch
-        if saved:
-            log.info("Resuming at step %d of %d in epoch %d.", done, self.steps_per_epoch, first)
-
         self.processes.lead(self._open_curves)
-        with deferred_stop() as self._stop_requested:
-            try:
-                with self._saving_if_interrupted():
-                    for epoch in range(first, self.epochs + 1):
-                        opens_phase = epoch in (1, self.config.epochs + 1)
-                        if epoch == first or opens_phase:
-                            self._begin_phase(epoch)
-                        if saved and (done or not opens_phase):
-                            self.optimization.restore(saved[1])
-                            if self.progress.scaler:
-                                self.optimization.scaler.load_state_dict(self.progress.scaler)
-                        saved = None
-                        self._train(epoch)
-                        self._finish(epoch)
-                return self.progress
-            except Stopped:
-                pass  # the signal takes effect after the block
-            except FloatingPointError:
-                kept = self.processes.lead(lambda: self._saved_step)
-                raise JobError(
-                    f"Training stopped: the loss or a weight is not finite, by step "
-                    f"{self.progress.step}. {self.folder.path} keeps its last good state (step "
-                    f"{kept}) and any best model. Try a lower --set learning_rate, or "
-                    "--precision fp32, with another --out or --overwrite."
-                ) from None
-        raise KeyboardInterrupt  # it was sent to another process
+        with (
+            deferred_stop() as self._stop_requested,  # a signal takes effect after the block
+            suppress(Stopped),
+            self._explaining_divergence(),
+            self._saving_if_interrupted(),
+        ):
+            self._begin_phase(first)
+            if state:
+                self._resume(first, state)
+            del state  # the network and the optimizer now hold all that is needed of it
+            for epoch in range(first, self.epochs + 1):
+                if first < epoch == self.config.epochs + 1:
+                    self._begin_phase(epoch)
+                self._train(epoch)
+                self._finish(epoch)
+            return self.progress
+        raise KeyboardInterrupt  # the signal was sent to another process
+
+    def _resume(self, epoch: int, state: dict[str, Tensor]) -> None:
+        done = self.progress.step - (epoch - 1) * self.steps_per_epoch
+        log.info("Resuming at step %d of %d in epoch %d.", done, self.steps_per_epoch, epoch)
+        if done or epoch not in (1, self.config.epochs + 1):  # a new phase has a new optimizer
+            self.optimization.restore(state)
+            if self.progress.scaler:
+                self.optimization.scaler.load_state_dict(self.progress.scaler)
 
     @contextmanager
     def _saving_if_interrupted(self) -> Iterator[None]:
-        """A stop or a damaged shard comes between two steps, so the state is sound."""
+        """Save the state after a stop or a damaged shard, which come between two steps."""
 
         def save() -> None:
             if self.progress.step > self._saved_step:
@@ -141,6 +130,19 @@ class Trainer:
         except (Stopped, InputError):
             self.processes.lead(save)
             raise
+
+    @contextmanager
+    def _explaining_divergence(self) -> Iterator[None]:
+        try:
+            yield
+        except FloatingPointError:
+            kept = self.processes.lead(lambda: self._saved_step)
+            raise JobError(
+                f"Training stopped: the loss or a weight is not finite, by step "
+                f"{self.progress.step}. {self.folder.path} keeps its last good state (step {kept}) "
+                "and any best model. Try a lower --set learning_rate, or --precision fp32, with "
+                "another --out or --overwrite."
+            ) from None
 
     def _check_stop(self) -> None:
         if self._stop_requested():
@@ -224,9 +226,7 @@ class Trainer:
         try:
             return self.gradients(batches, (self.config.seed, self.progress.step))
         except torch.OutOfMemoryError as error:
-            if (
-                self.processes.size > 1
-            ):  # the others may be inside an exchange, and cannot turn back
+            if self.processes.size > 1:  # the others may be in an exchange, and cannot turn back
                 error.add_note("Run the same command with a higher --set accumulation to resume.")
                 raise
             if all(len(batch.part.images) == 1 for batch in batches):

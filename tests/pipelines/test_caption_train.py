@@ -66,6 +66,12 @@ def test_equal_grids_of_a_umv_store_are_aligned(photos, trained, offline_views, 
     assert ("not equal grids" in said) == bool(status)
 
 
+def test_training_leaves_the_callers_random_numbers_alone(truth):
+    before = torch.manual_seed(7).get_state()
+    run("caption-train", *sets(epochs=1, self_critical_epochs=1, dropout=0.1, sampler="random"))
+    assert torch.equal(torch.get_rng_state(), before)
+
+
 def test_one_view_tells_only_half(truth):
     run("caption-train", *sets(epochs=10, views="a"))
     assert read("run/config.json")["encoder"] == "single"

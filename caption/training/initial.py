@@ -1,0 +1,61 @@
+"""What a run starts from: fresh weights, or the settings and weights of a saved model."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from caption.models.interface import Captioner
+from caption.saved_model import ModelSpec, SavedModel, architecture_name
+from caption.training.settings import Settings
+from caption.training.text import Vectors
+from extract.store.store import FeatureStore
+from multiview_core.errors import InputError
+
+
+def inherit_settings(initial: SavedModel, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the model's settings with the chosen ones, and refuse those that cannot change."""
+    spec = initial.spec
+    architecture = {"architecture": architecture_name(spec.architecture)}
+    inherited = architecture | asdict(spec.architecture) | asdict(spec.inputs.config)  # type: ignore[call-overload]
+    inherited["tokenizer"] = spec.tokenizer.kind
+    same = chosen.items() >= architecture.items() or "architecture" not in chosen
+    asked = Settings.of({**inherited, **chosen}).flat() if same else chosen
+    for name, value in inherited.items():  # the architecture is the first
+        if asked[name] != value and name not in (*spec.architecture.adjustable, "max_regions"):
+            raise InputError(f"{initial.path} has {name}={value}, which --init cannot change.")
+    return {**inherited, **asdict(spec.decoding), **chosen}
+
+
+def check_store(initial: SavedModel, store: FeatureStore) -> None:
+    """Refuse a store whose features are not those that the model was trained on."""
+    inputs = initial.spec.inputs
+    for view in inputs.views:
+        if reason := inputs.mismatch(store, view):
+            mode = "amv" if inputs.box_source else "umv"
+            names = ",".join(dict.fromkeys([inputs.source_of(inputs.views[0]).name, *inputs.names]))
+            raise InputError(
+                f"{initial.path} cannot read the store {store.path}: {reason}. Make a store as the "
+                f"model's was made: extract-features --backbones {names} --mode {mode} --out NEW"
+            )
+
+
+@torch.no_grad()
+def initial_network(spec: ModelSpec, vectors: Vectors, initial: SavedModel | None) -> Captioner:
+    network = spec.build()
+    table = network.embedding.weight
+    if initial:
+        table.mul_(initial.network.embedding.weight.std() / table.std())
+        for name, old in initial.network.state_dict().items():
+            # Only tensors with a row for each token have grown, and old tokens keep their rows.
+            new = network.state_dict()[name]
+            if new.data_ptr() != table.data_ptr() and len(new) > len(old):
+                new[len(old) :] = old.mean(dim=0)
+            new[: len(old)] = old
+    elif vectors:
+        table.mul_(float(np.stack(list(vectors.values())).std()))
+    for word, vector in vectors.items():
+        table[spec.tokenizer.numbers[word]] = torch.from_numpy(vector)
+    return network
