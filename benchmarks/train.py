@@ -126,10 +126,10 @@ def check_gradients(work: Work, dtype: torch.dtype, size: int = 2) -> dict[str, 
         with autocast(CPU, precision):
             encoded = ours.encode(batch.views)
             with torch.no_grad():
-                found = work.self_critical.write(ours, encoded, batch.part, 0, CPU)
+                found = work.self_critical.write(ours, encoded, batch.microbatch, 0, CPU)
         written = [list(map(tokens, image)) for image in found]
         memory = plain_training.encode(plain, features, CAPTIONS)
-        rewards = work.self_critical.reward(batch.part.images, found)
+        rewards = work.self_critical.reward(batch.microbatch.images, found)
         return plain_training.policy_loss(plain, memory, written, rewards)
 
     def plain_entropy(_: torch.dtype) -> Tensor:
@@ -140,7 +140,7 @@ def check_gradients(work: Work, dtype: torch.dtype, size: int = 2) -> dict[str, 
         ours.zero_grad()
         plain.zero_grad()
         with autocast(CPU, dtype):
-            loss = objective(ours, batch, 0).per_word["loss"]
+            loss = objective(ours, batch, 0).per_token["loss"]
         loss.backward()
         plain_loss(dtype).backward()
         found = stock_tensors({key: it.grad for key, it in ours.named_parameters()})

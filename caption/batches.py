@@ -1,6 +1,6 @@
 """Batches of regions and of captions, packed so that no layer works on padding.
 
-Shapes: B images, P packed rows (regions or words) of all images, Q slots per image once padded,
+Shapes: B images, P packed rows (regions or tokens) of all images, Q slots per image once padded,
 N captions, T steps of the longest caption, W feature width.
 """
 
@@ -61,7 +61,7 @@ class RegionBatch:
         return cls(next(joined), next(joined), Packing.of([len(part) for part in features]))
 
     def part(self, start: int, stop: int) -> "RegionBatch":
-        """Those images, with as many slots as before."""
+        """Return the images from `start` up to `stop`, with as many slots as before."""
         whole = self.packing
         stop = min(stop, whole.images)
         first, end = start * whole.slots, stop * whole.slots
@@ -78,7 +78,7 @@ class CaptionBatch:
     """One caption or more for each of B images, ready for teacher forcing."""
 
     inputs: Tensor
-    """[N, T]: the boundary, then each word that precedes a target."""
+    """[N, T]: the boundary, then each token that precedes a target."""
     steps: Tensor
     """[P], the real steps among the N × T, in order."""
     targets: Tensor
@@ -121,7 +121,7 @@ def _filled(counts: np.ndarray) -> np.ndarray:
 
 
 def pinned(batch: Batch, device: torch.device) -> Batch:
-    """A batch, or a list of them, in memory from which a GPU copies while the host goes on."""
+    """Copy a batch, or a list of them, to memory that a GPU reads while the host goes on."""
     if device.type != "cuda":
         return batch
     with torch.cuda.device(device):  # a new thread would otherwise open the first GPU
@@ -129,7 +129,7 @@ def pinned(batch: Batch, device: torch.device) -> Batch:
 
 
 def to_device(batch: Batch, device: torch.device) -> Batch:
-    """A batch, or a list of them, with every tensor on `device`."""
+    """Move every tensor of a batch, or of a list of them, to `device`."""
     if device.type == "cpu":
         return batch
     return _each_tensor(

@@ -37,7 +37,7 @@ Features = Sequence[Mapping[str, Record]]
 class Caption:
     text: str
     score: float
-    """Its log-probability."""
+    """The log-probability that the model gives to this caption."""
     alternatives: tuple["Caption", ...] = ()
     """The runners-up, or the further samples, when more than one caption was asked for."""
 
@@ -64,7 +64,7 @@ class SamplingOptions:
 
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> "SamplingOptions":
-        """Removes its own fields from `options`, where None stands for the default."""
+        """Build these options by removing them from `options`, where None means the default."""
         own = {field.name: options.pop(field.name, None) for field in fields(cls)}
         if own["sample"] and own["top_p"] is None:
             own["top_p"] = DEFAULT_TOP_P
@@ -96,7 +96,7 @@ class CaptionWriter:
         ]
 
     def decoding(self, options: SamplingOptions, **changes: Any) -> DecodingConfig:
-        """The first model's own settings, with the changes that are not None."""
+        """Return the first model's own settings, with the changes that are not None."""
         changes = {name: value for name, value in changes.items() if value is not None}
         own = vars(self.models[0].spec.decoding)
         if options.sample and changes.keys() & {"beam", "length_penalty"}:
@@ -118,7 +118,7 @@ class CaptionWriter:
     def search(
         self, images: Sequence[Features], config: DecodingConfig, options: SamplingOptions
     ) -> list[list[Hypothesis]]:
-        """After running out of memory, this and all later calls take fewer images at once."""
+        """Find each image's captions, in smaller batches from now on if memory runs out."""
         search = partial(self._search, self.networks, config, options)
         found: list[list[Hypothesis]] = []
         while batch := images[len(found) :][: self._most_images]:
@@ -164,7 +164,7 @@ class CaptionWriter:
 
 
 def _draws(features: Features, options: SamplingOptions, steps: int) -> np.ndarray:
-    """Seeded by the image's key, so that its samples depend on neither its batch nor a restart."""
+    """Draw numbers seeded by the image's key, so that no batch or restart changes its samples."""
     key = next(iter(features[0].values())).key.encode("utf-8", "surrogatepass")
     generator = np.random.default_rng([options.seed, zlib.crc32(key)])
     return generator.random((options.n_best, steps), np.float32)

@@ -42,7 +42,7 @@ def evaluate(
 def run_evaluation(
     results: PathName | Mapping[str | int, str], files: CaptionFiles, metrics: Sequence[str] | None
 ) -> Evaluation:
-    """As `evaluate`, but also tells which results were left out."""
+    """Score results as `evaluate` does, and also tell which of them were left out."""
     metrics = choose(metrics)
     if not isinstance(results, Mapping):
         results = read_results(Path(results))

@@ -65,16 +65,16 @@ class ModelInputs:
         return self.box_source is not None or equal_grids
 
     def source_of(self, view: ViewInfo) -> ViewInfo:
-        """The view that chose `view`'s regions."""
+        """Return the view that chose `view`'s regions."""
         return self.box_source or view
 
     def grid(self, view: ViewInfo) -> tuple[int, int] | None:
-        """The rows and columns of `view`'s regions, if they are the cells of a grid."""
+        """Return the rows and columns of `view`'s regions, if they are the cells of a grid."""
         regions = self.source_of(view).recipe.get("regions", {})
         return tuple(regions["cells"]) if regions.get("rule") == "grid" else None
 
     def mismatch(self, store: FeatureStore, view: ViewInfo) -> str | None:
-        """Why the store's features in `view` are not those that the model was trained on."""
+        """Say how the store's `view` differs from the one that the model learnt, if it does."""
         if view.name not in store.views:
             return f"it has no view {view.name}, only {', '.join(store.views)}"
         ours = self.source_of(view)
@@ -90,7 +90,7 @@ class ModelInputs:
         return None
 
     def regions(self, view: ViewInfo, record: Record) -> tuple[np.ndarray, np.ndarray]:
-        """The features that the model reads, and their boxes as fractions of the image."""
+        """Return the features that the model reads, and their boxes as fractions of the image."""
         regions = record.regions
         rule = self.source_of(view).recipe.get("regions", {}).get("rule", "detected")
         kept = slice(self.config.max_regions if rule == "detected" else None)
@@ -107,7 +107,7 @@ class ModelInputs:
         return np.concatenate([summary[None], features]), np.concatenate([_WHOLE_IMAGE, boxes])
 
     def batch(self, images: Sequence[Mapping[str, Record]]) -> list[RegionBatch]:
-        """One batch per view."""
+        """Pack the images' regions into one batch per view."""
         batches = []
         for view in self.views:
             parts = [self.regions(view, records[view.name]) for records in images]

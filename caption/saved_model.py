@@ -40,7 +40,7 @@ class ModelSpec:
     inputs: ModelInputs
     tokenizer: Tokenizer
     decoding: DecodingConfig
-    """What it was validated with, and so its defaults."""
+    """The settings that the model was validated with, which are its defaults."""
 
     def build(self) -> Captioner:
         widths = [view.width for view in self.inputs.views]
@@ -118,7 +118,7 @@ class SavedModel:
         return cls(folder, spec, network.to(device).eval().requires_grad_(False))
 
     def fingerprint(self) -> str:
-        """Changes whenever the captions could."""
+        """Return a hash of the vocabulary and the weights, which identifies the model."""
         digest = hashlib.sha256("\0".join(self.spec.tokenizer.vocabulary).encode(errors="replace"))
         for _, tensor in sorted(self.network.state_dict().items()):
             digest.update(tensor.cpu().contiguous().numpy().data)

@@ -85,7 +85,7 @@ def beam_search(
 
 
 def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """`scores.topk(count)` of a matrix, or all of a narrower one.
+    """Return `scores.topk(count)` of a matrix, or all of a narrower one.
 
     On a CPU `topk` is many times slower than `amax`, which can rule out all but `count` blocks.
     """

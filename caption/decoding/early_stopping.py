@@ -14,14 +14,14 @@ kernels of its own."""
 
 
 class EarlyStopping:
-    """Its methods take a flag for each of the decoder's images, true while it is unfinished."""
+    """Ends a search, given a flag for each of the decoder's images that is still unfinished."""
 
     def __init__(self, decoder: Decoder) -> None:
         self.decoder = decoder
         self._asked: deque[tuple[Tensor, Callable[[], bool]]] = deque()
 
     def is_over(self, unfinished: Tensor) -> bool:
-        """A fixed decoder is never waited for, so the answer may come some steps late."""
+        """Return whether all have finished. For a fixed decoder the answer may be steps late."""
         if not self.decoder.fixed:
             return not unfinished.any()
         self._asked.append(send_to_host(unfinished.any()))
@@ -31,7 +31,7 @@ class EarlyStopping:
         return False
 
     def drop(self, unfinished: Tensor) -> Tensor | None:
-        """The images that the decoder has now, if it dropped any. The last ones fill the gaps."""
+        """Drop finished images if that pays, and return those kept. The last fill the gaps."""
         if self.decoder.fixed:
             return None
         left = int(unfinished.sum())
@@ -44,7 +44,7 @@ class EarlyStopping:
 
 
 def send_to_host(value: Tensor) -> tuple[Tensor, Callable[[], bool]]:
-    """A copy that is on its way, and a function that says whether it has arrived."""
+    """Start a copy to the host. Return it, with a function that says whether it has arrived."""
     if not value.is_cuda:
         return value, lambda: True
     copy, event = value.to("cpu", non_blocking=True), torch.cuda.Event()

@@ -1,4 +1,4 @@
-"""Several captioners as one: the mean of their word distributions at each step."""
+"""Several captioners as one: the mean of their token distributions at each step."""
 
 import math
 from collections.abc import Sequence

@@ -11,7 +11,7 @@ from multiview_core.errors import InputError
 @dataclass(frozen=True)
 class DecodingConfig:
     beam: int = 3
-    """Hypotheses kept at each step; 1 is greedy decoding."""
+    """The number of hypotheses that are kept at each step. A beam of 1 is greedy decoding."""
     length_penalty: float = 0.0
     """Captions are ranked by log-probability / (words + 1) ** this. More favours longer ones."""
     min_length: int = 1

@@ -20,7 +20,7 @@ METRICS = (*_BLEU, "METEOR", "ROUGE-L", "CIDEr")
 
 
 def choose(names: Sequence[str] | None = None) -> list[str]:
-    """The metrics that these names mean, in any case; by default, all that can run here."""
+    """Return the metrics that these names mean, in any case, or else all that can run here."""
     if names is None:
         if meteor.find_java():
             return list(METRICS)
@@ -38,7 +38,7 @@ def choose(names: Sequence[str] | None = None) -> list[str]:
 def score(
     candidates: Sequence[Words], references: Sequence[Sequence[Words]], metrics: Sequence[str]
 ) -> dict[str, float]:
-    """The named scores of one candidate per image, where `references[i]` belong to image i."""
+    """Score one candidate per image, where `references[i]` belong to image i."""
     from pycocoevalcap.bleu.bleu import Bleu
     from pycocoevalcap.rouge.rouge import Rouge
 
@@ -60,7 +60,7 @@ def score(
 
 
 def image_scores(candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> np.ndarray:
-    """Each image's CIDEr, times 100. Their mean is the CIDEr that `score` gives."""
+    """Return each image's CIDEr, times 100. Their mean is the CIDEr that `score` gives."""
     _check(candidates, references)
     return 100 * CiderD(references).score(candidates, range(len(references)))
 

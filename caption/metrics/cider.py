@@ -82,7 +82,7 @@ class CiderD:
     def score(
         self, candidates: Sequence[Sentence], image_indices: Sequence[int] | np.ndarray
     ) -> np.ndarray:
-        """Each candidate's score against its image's references, 0 to 10. Papers print it ×100."""
+        """Score each candidate against its image's references, 0 to 10. Papers print this ×100."""
         images = np.asarray(image_indices, np.int64)
         if images.shape != (len(candidates),):
             raise ValueError(f"Got {len(candidates)} candidates but {images.size} image indices.")
@@ -157,27 +157,27 @@ def _bag(owners: np.ndarray, grams: np.ndarray) -> tuple[np.ndarray, np.ndarray,
 
 
 def _norms(owners: np.ndarray, weights: np.ndarray, size: int) -> np.ndarray:
-    """The length of each sentence's vector, or 1 where it is all zeros."""
+    """Return the length of each sentence's vector, or 1 where it is all zeros."""
     norms = np.sqrt(np.bincount(owners, weights**2, size))
     return np.where(norms > 0, norms, 1.0)
 
 
 def _expand(starts: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For every item of the given rows of a ragged array: its row's place in `rows`, its index."""
+    """For each item in these rows of a ragged array, return its place in `rows` and its index."""
     sizes = starts[rows + 1] - starts[rows]
     place = np.arange(len(rows)).repeat(sizes)
     return place, np.arange(len(place)) + (starts[rows + 1] - sizes.cumsum())[place]
 
 
 def _find(table: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each key is in the sorted table, and where."""
+    """Return whether each key is in the sorted table, and where."""
     place = table.searchsorted(keys)
     found = table.take(place, mode="clip") == keys if len(table) else np.zeros(len(keys), bool)
     return found, place
 
 
 def _look_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Each key's gram. Unknown ones are numbered past the table, so that repeats still count."""
+    """Return each key's gram. Unknown ones are numbered past the table, so that repeats count."""
     distinct, inverse = np.unique(keys, return_inverse=True)
     found, place = _find(table, distinct)
     return np.where(found, place, len(table) + np.arange(len(distinct)))[inverse]

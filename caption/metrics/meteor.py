@@ -29,7 +29,7 @@ _JVM_OPTIONS = ("-Xmx2G", "-Duser.language=en", "-Duser.country=US", "-Dfile.enc
 
 
 def find_java() -> str | None:
-    """A `java` that starts: on PATH, or in this environment, which may not be activated."""
+    """Find a `java` that starts, on PATH or in this environment, which may not be activated."""
     prefix = Path(sys.prefix)
     for folders in (os.environ.get("PATH"), prefix / "bin", prefix / "Library" / "bin"):
         # macOS has a `java` that only says that there is none.
@@ -39,7 +39,7 @@ def find_java() -> str | None:
 
 
 def meteor(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> float:
-    """The corpus score, from 0 to 1, of tokenized lines."""
+    """Return the corpus score, from 0 to 1, of tokenized lines."""
     if (java := find_java()) is None:
         raise InputError(NO_JAVA)
     # The jar wants equally many references for all. It takes the best, so repeats change nothing.

@@ -1,5 +1,7 @@
 """Captions to words and back, as pycocoevalcap's Penn Treebank (PTB) tokenizer does, without Java.
 
+Released models and runs depend on exactly these words, so `scoring` adds to them from outside.
+
 Most text is plain words between spaces and passes straight through. Anything else is cut by
 longest match among `_RULES`. The rules read the text's *shape*, a string of the same length in
 which `é` stands for every letter or accent beyond ASCII, and `0` for every such digit.
@@ -105,7 +107,7 @@ def _patterns() -> list[re.Pattern[str]]:
 
 
 def tokenize(text: str) -> list[str]:
-    """A caption's words, in lower case and without punctuation. No word holds white space."""
+    """Return a caption's words, in lower case and without punctuation or white space."""
     if not (text.isascii() and text.isprintable()):
         text = "".join(map(_visible, text))
     # PTB looks ahead into the next caption. Guess that it starts in the same case as this one.
@@ -120,7 +122,7 @@ def tokenize(text: str) -> list[str]:
 
 
 def detokenize(words: Sequence[str]) -> str:
-    """Words as a line to read, with clitics and brackets back in place: `the dog's (red) ball`."""
+    """Join words into a line, with clitics and brackets back in place: `the dog's (red) ball`."""
     text, attach = "", True
     for word in words:
         if word in _CLITICS:
@@ -148,7 +150,7 @@ def _cut(chunk: str, following: str) -> Iterator[str]:
 
 
 def _spell(token: str) -> str:
-    """The token as PTB writes it; empty for punctuation."""
+    """Return the token as PTB writes it, which for punctuation is empty."""
     if token in _DROPPED or token in ("--", "---", "----", "''") or not token.strip("."):
         return ""
     if token in _RESPELLED:

@@ -76,14 +76,14 @@ class ProcessGroup:
         return box[0]
 
     def gather(self, value: Value) -> list[Value]:
-        """Each process's `value`, by rank."""
+        """Return each process's `value`, by rank."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value, self._groups["control"])
         return values
 
     def group_for(self, device: torch.device) -> Any:
-        """The process group that carries tensors on `device`."""
+        """Return the process group that carries tensors on `device`."""
         backend = "nccl" if device.type == "cuda" else "gloo"
         if backend not in self._groups:
             self._groups[backend] = dist.new_group(backend=backend)
@@ -126,7 +126,7 @@ def _connect() -> ProcessGroup:
 
 
 def fresh_name(store: dist.Store, rank: int, size: int) -> str:
-    """A new name that all these processes share, to keep their addresses under.
+    """Return a new name that all these processes share, to keep their addresses under.
 
     After a restart, torchrun's store still holds those of the dead processes, and its count of
     restarts can differ between nodes. So the leader offers a name, and confirms it to each.

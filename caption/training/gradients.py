@@ -1,6 +1,6 @@
-"""The gradient of a whole batch, from parts that run one after another and on several processes.
+"""The gradient of a whole batch, from microbatches that run in turn and on several processes.
 
-A loss is a mean per word, so a part weighs as much as its share of the batch's words.
+A loss is a mean per token, so a microbatch weighs as much as its share of the batch's tokens.
 """
 
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ class Gradients:
         dtype: torch.dtype,
         processes: ProcessGroup,
     ) -> None:
-        """For one phase: DDP fixes which parameters are trained when it is built."""
+        """Prepare one phase. DDP fixes which parameters are trained when it is built."""
         self.scaler, self.dtype, self.processes = scaler, dtype, processes
         self.device = network.embedding.weight.device
         self.module: nn.Module = _Pass(network, objective)
@@ -61,52 +61,55 @@ class Gradients:
             self._unshared = self.module.no_sync  # type: ignore[assignment]
 
     def __call__(self, batches: Sequence[Batch], seed: Sequence[int]) -> Measures:
-        """Fill each parameter's `grad`, and give the measures of the whole batch."""
+        """Fill each parameter's `grad`, and return the measures of the whole batch."""
         *earlier, last = batches
         outcomes, guess = [], 0
-        with self.processes.together() as words:
+        with self.processes.together() as tokens:
             for batch in earlier:
                 with self._unshared():
                     outcomes.append(outcome := self._forward(batch, seed))
-                    # How many words the later parts will sample is not known yet. A guess keeps
-                    # fp16 in its range, and is corrected below.
-                    guess = guess or outcome.words * len(batches)
-                    self._backward(outcome, outcome.words / guess)
+                    # How many tokens the later microbatches will sample is not known yet. A guess
+                    # keeps fp16 in its range, and is corrected below.
+                    guess = guess or outcome.tokens * len(batches)
+                    self._backward(outcome, outcome.tokens / guess)
             outcomes.append(outcome := self._forward(last, seed))
-            words.count = sum(outcome.words for outcome in outcomes) * last.part.counts
-        per_process = words.count / self.processes.size  # DDP takes the mean over processes
+            tokens.count = sum(outcome.tokens for outcome in outcomes) * last.microbatch.counts
+        per_process = tokens.count / self.processes.size  # DDP takes the mean over processes
         if earlier:
             gradients = [p.grad for p in self.module.parameters() if p.grad is not None]
             torch._foreach_mul_(gradients, guess / per_process)
-        self._backward(outcome, outcome.words * last.part.counts / per_process)
-        return self._measures(batches, outcomes, words.count)
+        self._backward(outcome, outcome.tokens * last.microbatch.counts / per_process)
+        return self._measures(batches, outcomes, tokens.count)
 
     def _forward(self, batch: Batch, seed: Sequence[int]) -> Outcome:
-        # Each part has its own dropout. The first one's seed is the batch's.
-        seeds = np.random.SeedSequence(seed).generate_state(batch.part.rows.start + 1)
+        # Each microbatch has its own dropout. The first one's seed is the batch's.
+        seeds = np.random.SeedSequence(seed).generate_state(batch.microbatch.rows.start + 1)
         _seed_device(self.device, int(seeds[-1]))
         with autocast(self.device, self.dtype):
             return self.module(batch, int(seeds[0]))
 
     def _backward(self, outcome: Outcome, weight: float) -> None:
-        loss = outcome.per_word["loss"]
+        loss = outcome.per_token["loss"]
         self.scaler.scale(loss if weight == 1 else loss * weight).backward()
 
     @torch.no_grad()
     def _measures(
-        self, batches: Sequence[Batch], outcomes: Sequence[Outcome], words: int
+        self, batches: Sequence[Batch], outcomes: Sequence[Outcome], tokens: int
     ) -> Measures:
         if len(outcomes) == self.processes.size == 1:
-            measures = outcomes[0].per_word | outcomes[0].per_image
+            measures = outcomes[0].per_token | outcomes[0].per_image
             return {name: value.detach() for name, value in measures.items()}
         shares = []
         for batch, outcome in zip(batches, outcomes, strict=True):
-            part = batch.part
-            by_words, by_images = outcome.words / words, len(part.images) / len(part.whole)
-            share = [value.float() * by_words for value in outcome.per_word.values()]
+            microbatch = batch.microbatch
+            by_tokens, by_images = (
+                outcome.tokens / tokens,
+                len(microbatch.images) / len(microbatch.whole),
+            )
+            share = [value.float() * by_tokens for value in outcome.per_token.values()]
             share += [value.float() * by_images for value in outcome.per_image.values()]
-            shares.append(torch.stack(share) * part.counts)
+            shares.append(torch.stack(share) * microbatch.counts)
         sums = torch.stack(shares).sum(dim=0)
         if self.processes.size > 1:
             dist.all_reduce(sums, group=self.processes.group_for(self.device))
-        return dict(zip([*outcome.per_word, *outcome.per_image], sums, strict=True))
+        return dict(zip([*outcome.per_token, *outcome.per_image], sums, strict=True))

@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    part: Microbatch
+    microbatch: Microbatch
     views: list[RegionBatch]
     captions: CaptionBatch
 
@@ -40,18 +40,20 @@ class Loader:
     def batches(
         self, plan: Iterable[Sequence[Microbatch]], dropout: RegionDropout | None = None
     ) -> Generator[list[Batch], None, None]:
-        """A batch for each part of each step. It depends on nothing else, nor on timing."""
+        """Yield the loaded microbatches of each step, which depend on the plan alone."""
 
-        def load(part: Microbatch) -> Batch:
+        def load(microbatch: Microbatch) -> Batch:
             inputs, limit = self.spec.inputs, self.spec.decoding.max_length
-            records = [self._read(self.corpus.keys[i]) for i in part.images]
-            targets = [self.corpus.targets(i, limit) for i in part.images]
+            records = [self._read(self.corpus.keys[i]) for i in microbatch.images]
+            targets = [self.corpus.targets(i, limit) for i in microbatch.images]
             captions = CaptionBatch.of(targets, self.spec.tokenizer.boundary)
-            views = dropout.batch(part, records) if dropout else inputs.batch(records)
-            return pinned(Batch(part, views, captions), self.device)
+            views = dropout.batch(microbatch, records) if dropout else inputs.batch(records)
+            return pinned(Batch(microbatch, views, captions), self.device)
 
         threads = 1 if self.device.type == "cpu" else min(4, usable_cores())
-        for batches in read_ahead(lambda parts: list(map(load, parts)), plan, threads):
+        for batches in read_ahead(
+            lambda microbatches: list(map(load, microbatches)), plan, threads
+        ):
             yield to_device(batches, self.device)
 
     def _read(self, key: str) -> dict[str, Record]:
@@ -67,7 +69,7 @@ class Loader:
 def read_ahead(
     load: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Generator[Result, None, None]:
-    """`map(load, items)`, with a bounded number of results made ahead."""
+    """Yield `map(load, items)`, with a bounded number of results made ahead."""
     pool = ThreadPoolExecutor(threads, "load")
     queue: deque[Future[Result]] = deque()
     try:

@@ -1,4 +1,4 @@
-"""Cutting a step's batch into parts, for several processes and for gradient accumulation."""
+"""Cutting a batch into microbatches, for several processes and for gradient accumulation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,9 +19,9 @@ class Microbatch:
     rows: slice
     counts: bool = True
     """False if the batch has no image left for this process, which repeats one with no weight
-    since all must take part in a backward pass."""
+    since all must take microbatch in a backward pass."""
     seed: Sequence[int] = ()
-    """The batch's, for region dropout."""
+    """The whole batch's seed for region dropout."""
 
     @property
     def images(self) -> np.ndarray:
@@ -31,14 +31,14 @@ class Microbatch:
 def cut(
     whole: np.ndarray, seed: Sequence[int], processes: ProcessGroup, accumulation: int
 ) -> list[Microbatch]:
-    """This process's parts: at least one, and at most `accumulation`."""
+    """Return this process's microbatches: at least one, and at most `accumulation`."""
     start, stop = _bounds(0, len(whole), processes.size)[processes.rank]
-    parts = [
+    microbatches = [
         Microbatch(whole, slice(first, end), seed=seed)
         for first, end in _bounds(start, stop, min(accumulation, len(whole)))
         if end > first
     ]
-    return parts or [Microbatch(whole, slice(0, 1), counts=False, seed=seed)]
+    return microbatches or [Microbatch(whole, slice(0, 1), counts=False, seed=seed)]
 
 
 def _bounds(start: int, stop: int, pieces: int) -> list[tuple[int, int]]:

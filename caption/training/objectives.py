@@ -30,26 +30,26 @@ Measures = dict[str, Tensor]
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """Means over one part of a batch."""
+    """The measures of one microbatch, as means over its tokens or over its images."""
 
-    words: int
-    per_word: Measures
+    tokens: int
+    per_token: Measures
     per_image: Measures = field(default_factory=dict)
 
 
 Objective = Callable[[Captioner, Batch, int], Outcome]
-"""The number seeds what is sampled, and is the same for all parts of a batch."""
+"""A loss. Its number seeds what is sampled, and all microbatches of a batch share it."""
 
 
 @dataclass(frozen=True)
 class SelfCriticalConfig:
     self_critical_epochs: int = 0
-    """They start from the best model of the cross-entropy epochs."""
+    """These epochs start from the best model of the cross-entropy epochs."""
     self_critical_rate: float = 1e-5
     samples: int = 5
-    """Captions sampled per image."""
+    """The number of captions that are sampled for each image."""
     sampler: Literal["random", "beam"] = "random"
-    """Draw them from the model, or take beam search's best (Cornia et al., 2020). A model that
+    """Draw samples at random, or take beam search's best (Cornia et al., 2020). A model that
     was trained with label smoothing draws many stray words, and needs `beam`."""
     baseline: Literal["greedy", "mean"] = "greedy"
     """A sample is rewarded for beating the greedy caption, or the mean of the other samples."""
@@ -93,9 +93,9 @@ class SelfCritical:
         encoded, device = network.encode(batch.views), batch.captions.targets.device
         count = self.config.samples
         with torch.no_grad():
-            written = self.write(network, encoded, batch.part, seed, device)
+            written = self.write(network, encoded, batch.microbatch, seed, device)
         samples = [captions[:count] for captions in written]
-        rewards, baselines = np.hsplit(self.reward(batch.part.images, written), [count])
+        rewards, baselines = np.hsplit(self.reward(batch.microbatch.images, written), [count])
         if self.config.baseline == "mean":
             baselines = (rewards.sum(axis=1, keepdims=True) - rewards) / (count - 1)
         torch.clear_autocast_cache()  # weights that were cast without gradients would get none
@@ -115,15 +115,22 @@ class SelfCritical:
         return Outcome(len(captions.targets), losses, {"reward": reward})
 
     def write(
-        self, network: Captioner, encoded: Any, part: Microbatch, seed: int, device: torch.device
+        self,
+        network: Captioner,
+        encoded: Any,
+        microbatch: Microbatch,
+        seed: int,
+        device: torch.device,
     ) -> list[list[Hypothesis]]:
-        """Each image's samples, and after them its greedy caption if that is the baseline."""
-        images, count, tokenizer = len(part.images), self.config.samples, self.tokenizer
+        """Return each image's samples, and then its greedy caption if that is the baseline."""
+        images, count, tokenizer = len(microbatch.images), self.config.samples, self.tokenizer
         steps, greedy = self.decoding.steps(tokenizer), self.config.baseline == "greedy"
         if self.config.sampler == "random":
             generator = torch.Generator(device).manual_seed(seed)
-            draws = torch.rand(len(part.whole), count, steps, generator=generator, device=device)
-            draws = F.pad(draws[part.rows], (0, 0, 0, int(greedy)))
+            draws = torch.rand(
+                len(microbatch.whole), count, steps, generator=generator, device=device
+            )
+            draws = F.pad(draws[microbatch.rows], (0, 0, 0, int(greedy)))
             decoder = network.start(encoded, count + greedy, steps)
             return sample(decoder, tokenizer, draws, self.decoding, greedy=greedy)
         decoder = network.start(encoded, count, steps)

@@ -14,7 +14,7 @@ class Optimization:
     def __init__(
         self, network: Captioner, config: TrainingConfig, steps_per_epoch: int, dtype: torch.dtype
     ) -> None:
-        """Trains the parameters that require gradients now."""
+        """Prepare to train the parameters that require gradients now."""
         self.network, self.config = network, config
         self.parameters = {n: p for n, p in network.named_parameters() if p.requires_grad}
         weights = list(self.parameters.values())

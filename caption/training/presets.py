@@ -107,7 +107,7 @@ TINY_BELOW, PAPER_FROM = 500, 20_000
 
 
 def choose_preset(architecture: Architecture, images: int, on_gpu: bool) -> tuple[str, str]:
-    """The preset for this many training images, and the reason in words."""
+    """Return the preset for this many training images, and the reason in words."""
     tiny, small, large = architecture.presets
     name = tiny if images < TINY_BELOW else large if images >= PAPER_FROM and on_gpu else small
     return name, f"{images:,} training images on a {'GPU' if on_gpu else 'CPU'}"

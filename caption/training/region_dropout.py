@@ -1,4 +1,4 @@
-"""Leaving regions out of a part of a batch: the same ones as if the batch were whole."""
+"""Leaving regions out of a microbatch: the same ones as if the batch were whole."""
 
 from collections.abc import Mapping, Sequence
 
@@ -22,13 +22,15 @@ class RegionDropout:
             for view in inputs.views
         ]
 
-    def batch(self, part: Microbatch, images: Sequence[Mapping[str, Record]]) -> list[RegionBatch]:
-        """One batch per view. Aligned views lose the same regions, and a summary always stays."""
+    def batch(
+        self, microbatch: Microbatch, images: Sequence[Mapping[str, Record]]
+    ) -> list[RegionBatch]:
+        """Return a batch per view. Aligned views lose the same regions, and a summary stays."""
         inputs, batches = self.inputs, []
         for number, view in enumerate(inputs.views):
-            generator = np.random.default_rng([*part.seed, 0 if inputs.aligned else number])
-            # Each region of the whole batch takes one draw, so those of earlier parts are passed.
-            generator.random(self._counts[number][part.whole[: part.rows.start]].sum())
+            generator = np.random.default_rng([*microbatch.seed, 0 if inputs.aligned else number])
+            # Each region of the whole batch takes one draw, so skip the earlier microbatches'.
+            generator.random(self._counts[number][microbatch.whole[: microbatch.rows.start]].sum())
             features, boxes = [], []
             for records in images:
                 x, corners = inputs.regions(view, records[view.name])
@@ -42,7 +44,7 @@ class RegionDropout:
         return batches
 
     def _regions_read(self, view: ViewInfo, stored: np.ndarray) -> np.ndarray:
-        """How many regions the model reads of images with this many, without opening a shard."""
+        """Count the regions that the model reads of images that have `stored` regions."""
         sizes, which = np.unique(stored, return_inverse=True)
         blanks = (Record("", Regions(np.zeros((size, 1), np.float16))) for size in sizes)
         return np.array([len(self.inputs.regions(view, blank)[0]) for blank in blanks])[which]

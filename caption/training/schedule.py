@@ -10,23 +10,23 @@ from multiview_core.errors import InputError
 
 @dataclass(frozen=True)
 class TrainingConfig:
-    """The defaults are the paper's."""
+    """The settings of optimization, with the paper's values as defaults."""
 
     epochs: int = 15
-    """Of cross-entropy training."""
+    """The number of epochs of cross-entropy training."""
     batch_size: int = 10
     """Images per step, each with all of its captions, on all processes together."""
     accumulation: int = 1
     """Each process runs its share of a batch in this many passes, which takes less memory."""
     learning_rate: float = 3e-4
-    """The peak."""
+    """The highest learning rate that the schedule reaches."""
     schedule: Literal["paper", "cosine"] = "paper"
     """`paper` rises in three epochs, and halves every three after the sixth. `cosine` rises over
     the first `warmup` of the steps and then falls to zero."""
     warmup: float = 0.05
     adam_beta2: float = 0.98
     weight_decay: float = 0.0
-    """Decoupled, and on matrices only."""
+    """AdamW's decoupled weight decay, which applies to matrices only."""
     max_gradient_norm: float | None = None
     label_smoothing: float = 0.0
     region_dropout: float = 0.0
@@ -46,7 +46,7 @@ class TrainingConfig:
             raise InputError("max_gradient_norm must be above 0; use none for no clipping.")
 
     def rate(self, step: int, steps_per_epoch: int) -> float:
-        """The learning rate of cross-entropy step `step`, counted from 0."""
+        """Return the learning rate of cross-entropy step `step`, counted from 0."""
         if self.schedule == "paper":
             epoch = step // steps_per_epoch + 1
             halvings = max(0, math.ceil((epoch - 6) / 3))

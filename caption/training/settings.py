@@ -61,14 +61,14 @@ class Settings:
 
     @classmethod
     def over(cls, preset: str, chosen: Mapping[str, Any]) -> "Settings":
-        """A preset serves any architecture, less the settings that only its own has."""
+        """Apply `chosen` to a preset, less any of its settings that the architecture lacks."""
         base = PRESETS[preset]
         own = base.get("architecture", DEFAULT_ARCHITECTURE)
         foreign = _names(own) - _names(chosen.get("architecture", own))
         return cls.of({name: base[name] for name in base.keys() - foreign} | dict(chosen))
 
     def flat(self) -> dict[str, Any]:
-        """Every setting, in the form that a config file takes."""
+        """Return every setting, in the form that a config file takes."""
         values = {"architecture": architecture_name(self.model)}
         for part in asdict(self).values():
             values |= part
@@ -88,7 +88,7 @@ def _names(architecture: object) -> set[str]:
 
 
 def read_config(config: str | Path | None) -> tuple[str | None, dict[str, Any]]:
-    """The preset that `--config` names or builds on, and the settings of its file."""
+    """Return the preset that `--config` names or builds on, and the settings of its file."""
     if config is None or str(config) in PRESETS:
         return None if config is None else str(config), {}
     path = Path(config)

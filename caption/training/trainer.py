@@ -40,8 +40,8 @@ STEPS_PER_READING = 20
 """The loss is read this often, not at each step, since reading it makes a GPU wait."""
 
 
-class _DidNotFit(Exception):
-    """A step ran out of memory before it changed anything, and smaller parts might fit."""
+class _OutOfMemory(Exception):
+    """A step ran out of memory before it changed anything, and smaller microbatches might fit."""
 
 
 class Trainer:
@@ -66,11 +66,11 @@ class Trainer:
         self.epochs = self.config.epochs + settings.self_critical.self_critical_epochs
         self.progress = Progress()
         self.images_seen = 0
-        """Since this process started, counting an image once in each epoch."""
+        """The images trained on since this process started, each counted once in each epoch."""
         self.seconds_in_steps = self.seconds_waited = 0.0
-        """Since this process started. The second is the part spent waiting for batches."""
+        """This process's time in steps, and how much of that it spent waiting for batches."""
         self.accumulation = self.config.accumulation
-        """Doubled whenever a step runs out of memory."""
+        """The microbatches per step, which double whenever a step runs out of memory."""
         self._unread: list[Measures] = []
         self._saved_step = 0
         self._save_due = time.monotonic() + self.config.checkpoint_seconds
@@ -155,22 +155,24 @@ class Trainer:
         return epoch > self.config.epochs
 
     def _begin_phase(self, epoch: int) -> None:
-        second, settings = self._is_self_critical(epoch), self.settings
+        self_critical, settings = self._is_self_critical(epoch), self.settings
         objective: Objective = CrossEntropy(self.config.label_smoothing)
-        if second:
+        if self_critical:
             objective = SelfCritical(settings.self_critical, self.loader.corpus, settings.decoding)
             if self.progress.history:
                 best = self.processes.lead(lambda: read_tensors(self.folder.path / WEIGHTS_NAME)[0])
                 self.network.load_state_dict(best)
         tuning = settings.words.tune_embedding
-        self.network.embedding.requires_grad_(tuning == "always" or (second and tuning != "never"))
+        self.network.embedding.requires_grad_(
+            tuning == "always" or (self_critical and tuning != "never")
+        )
         self.optimization = Optimization(
             self.network, self.config, self.steps_per_epoch, self.dtype
         )
         self.gradients = Gradients(
             self.network, objective, self.optimization.scaler, self.dtype, self.processes
         )
-        if second and not self.progress.history:  # the model from --init is the one to beat
+        if self_critical and not self.progress.history:  # the model from --init is the one to beat
             self._finish(0)
 
     def _train(self, epoch: int) -> None:
@@ -178,13 +180,13 @@ class Trainer:
         while True:
             try:
                 return self._take_steps(epoch)
-            except _DidNotFit:
+            except _OutOfMemory:
                 self.network.zero_grad()
                 self.accumulation *= 2
                 log.warning("Out of memory. Going on with accumulation=%d.", self.accumulation)
 
     def _take_steps(self, epoch: int) -> None:
-        """Those that the epoch has left."""
+        """Take the steps that the epoch has left."""
         config, progress, processes = self.config, self.progress, self.processes
         order = np.random.default_rng([config.seed, epoch]).permutation(len(self.loader.corpus))
         numbers = range(progress.step - (epoch - 1) * self.steps_per_epoch, self.steps_per_epoch)
@@ -192,8 +194,8 @@ class Trainer:
         plan = (
             cut(wholes[n], (config.seed, epoch, n), processes, self.accumulation) for n in numbers
         )
-        second = self._is_self_critical(epoch)
-        phase_start = config.epochs * self.steps_per_epoch if second else 0
+        self_critical = self._is_self_critical(epoch)
+        phase_start = config.epochs * self.steps_per_epoch if self_critical else 0
         with (
             track(f"Epoch {epoch}/{self.epochs}", sum(map(len, wholes.values()))) as advance,
             closing(self.loader.batches(plan, self.dropout)) as loaded,
@@ -207,7 +209,7 @@ class Trainer:
                     self.seconds_waited += time.monotonic() - asked
                 self.rate = (
                     self.settings.self_critical.self_critical_rate
-                    if second
+                    if self_critical
                     else config.rate(progress.step, self.steps_per_epoch)
                 )
                 measures = self._fill_gradients(batches)
@@ -229,12 +231,12 @@ class Trainer:
             if self.processes.size > 1:  # the others may be in an exchange, and cannot turn back
                 error.add_note("Run the same command with a higher --set accumulation to resume.")
                 raise
-            if all(len(batch.part.images) == 1 for batch in batches):
+            if all(len(batch.microbatch.images) == 1 for batch in batches):
                 raise JobError(
                     f"{self.loader.device} has too little free memory to train on one image at a "
                     "time. Use a smaller --config, or a lower --set max_regions."
                 ) from None
-            raise _DidNotFit from None
+            raise _OutOfMemory from None
 
     def _keep_up(self) -> None:
         """Save the state, or read the measures, if the last step has made that due."""
@@ -252,7 +254,7 @@ class Trainer:
         self.progress.history = self.processes.lead(lambda: self._record(epoch, scores))
 
     def _record(self, epoch: int, scores: dict[str, float]) -> list[dict[str, Any]]:
-        """Save the model if it is the best, then the state that says so. Gives the history."""
+        """Save the model if it is the best, then the state that says so. Return the history."""
         progress = self.progress
         sums, progress.sums = progress.sums, {}
         seconds = sums.pop("seconds", 0.0)

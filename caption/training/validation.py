@@ -28,7 +28,7 @@ class Validator:
 
     @torch.no_grad()
     def __call__(self, network: Captioner, check_stop: Callable[[], None]) -> dict[str, float]:
-        """CIDEr (×100) of beam search's captions, and the references' loss per token."""
+        """Return the CIDEr (×100) of beam search, and the references' loss per token."""
         network.eval()
         processes, images = self.processes, np.arange(len(self.loader.corpus))
         starts = range(0, len(images), BATCH_SIZE)[processes.rank :: processes.size]
@@ -56,7 +56,7 @@ class Validator:
         }
 
     def _score(self, network: Captioner, batch: Batch) -> tuple[list[list[str]], float, int]:
-        """The captions, and the references' summed loss and number of tokens."""
+        """Return the captions' words, and the references' summed loss and number of tokens."""
         config, targets = self.loader.spec.decoding, batch.captions.targets
         encoded = network.encode(batch.views)
         logits = network.score(encoded, batch.captions).logits
@@ -65,5 +65,7 @@ class Validator:
             raise FloatingPointError
         tokenizer = self.loader.spec.tokenizer
         decoder = network.start(encoded, config.beam, config.steps(tokenizer))
-        found = beam_search(decoder, tokenizer, len(batch.part.images), config, self.loader.device)
+        found = beam_search(
+            decoder, tokenizer, len(batch.microbatch.images), config, self.loader.device
+        )
         return [tokenize(tokenizer.decode(best.tokens)) for best, *_ in found], loss, len(targets)

@@ -16,7 +16,7 @@ MARK = '<meta name="generator" content="multiview-caption report">'
 
 
 def check_replaceable(out: Path, overwrite: bool) -> None:
-    """An earlier report may be replaced. Any other file needs `overwrite`."""
+    """Refuse to replace any file but an earlier report, unless `overwrite` is given."""
     if not out.exists():
         return
     if not out.is_file():

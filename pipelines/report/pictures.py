@@ -37,7 +37,7 @@ def thumbnail(pixels: np.ndarray) -> str:
 
 
 def heat_map(weights: np.ndarray) -> str:
-    """A pixel per weight, from dark for none to bright for the largest."""
+    """Draw a pixel per weight, from dark for none to bright for the largest."""
     size = min(weights.shape[1], MAP_SIDE), min(weights.shape[0], MAP_SIDE)
     values = np.asarray(Image.fromarray(weights).resize(size, Image.Resampling.BOX))
     image = Image.fromarray(np.rint(values / values.max() * 63).astype(np.uint8))
@@ -49,7 +49,7 @@ def heat_map(weights: np.ndarray) -> str:
 
 
 def learning_curves(history: Sequence[Mapping[str, Any]]) -> dict[str, str]:
-    """A chart for each measure that the lines of `metrics.jsonl` hold, by title."""
+    """Draw a chart for each measure that the lines of `metrics.jsonl` hold, by title."""
     charts = {}
     for title, measures in _CHARTS.items():
         series = {label: points(history, name) for label, name in measures.items()}
@@ -59,7 +59,7 @@ def learning_curves(history: Sequence[Mapping[str, Any]]) -> dict[str, str]:
 
 
 def points(history: Sequence[Mapping[str, Any]], name: str) -> list[tuple[int, float]]:
-    """A measure by epoch. The self-critical phase's `loss` is no loss per word, so is left out."""
+    """Return a measure by epoch, less the self-critical `loss`, which has another meaning."""
     lines = (line for line in history if name != "loss" or line["phase"] != "self_critical")
     return [(int(line["epoch"]), float(line[name])) for line in lines if name in line]
 

@@ -26,7 +26,7 @@ class References:
         self._scorers: dict[str | None, tuple[CiderD | None, dict[str, int]]] = {}
         self._split, self._members = split, set()
         self.keys = list(keys)
-        """Those of the split, if one was asked for."""
+        """The photos' keys, or only those in the split if one was asked for."""
         if split is not None:
             self.keys = captions.split(self._matched, split)
             self._members = set(captions.split({it.name: it for it in captions.images}, split))

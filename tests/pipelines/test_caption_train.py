@@ -152,7 +152,7 @@ def test_a_non_finite_loss_stops_with_the_last_good_state(truth, monkeypatch):
 
     def spoiled(self, *arguments):
         outcome = honest(self, *arguments)
-        outcome.per_word["loss"] *= 1 if next(calls) < 7 else torch.nan
+        outcome.per_token["loss"] *= 1 if next(calls) < 7 else torch.nan
         return outcome
 
     with monkeypatch.context() as patch:

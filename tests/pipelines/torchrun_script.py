@@ -31,7 +31,7 @@ def train(out, *flags, on=None, fault=None):
 
 def not_finite(self, *arguments, honest=CrossEntropy.__call__):
     outcome = honest(self, *arguments)
-    outcome.per_word["loss"] *= torch.nan
+    outcome.per_token["loss"] *= torch.nan
     return outcome
 
 

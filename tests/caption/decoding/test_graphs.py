@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from caption.batches import to_device
-from caption.decoding import early_stopping as finishing
-from caption.decoding import graphs
+from caption.decoding import early_stopping, graphs
 from caption.decoding.beam import beam_search
 from caption.decoding.ensemble import EnsembleDecoder
 from caption.decoding.rules import DecodingConfig
@@ -79,7 +78,7 @@ def test_the_loops_never_wait_for_a_device_that_lags(monkeypatch):
     with mock_cuda.Operators() as waiting:
         expected = write(networks, views)
     mock_cuda.install(monkeypatch)
-    monkeypatch.setattr(finishing, "send_to_host", lambda value: (value, lambda: False))
+    monkeypatch.setattr(early_stopping, "send_to_host", lambda value: (value, lambda: False))
     with mock_cuda.Operators() as free:
         found = write(networks, views)
     assert waiting.among(mock_cuda.WAITS) and not free.among(mock_cuda.WAITS)
@@ -95,7 +94,7 @@ def test_a_late_answer_still_ends_the_search(monkeypatch):
         asked = count()
         return value, lambda: next(asked) > 0
 
-    monkeypatch.setattr(finishing, "send_to_host", late)
+    monkeypatch.setattr(early_stopping, "send_to_host", late)
     decoder = network.start(network.encode(views), 3, 41)
     found = beam_search(decoder, WORDS, 6, DecodingConfig(max_length=40), CPU)
     assert {len(best.tokens) for (best,) in found} == {1}
