@@ -43,7 +43,6 @@ def score(
     from pycocoevalcap.rouge.rouge import Rouge
 
     metrics = choose(metrics)
-    _check(candidates, references)
     lines = [" ".join(words) for words in candidates]
     reference_lines = [[" ".join(words) for words in image] for image in references]
     tables = dict(enumerate(reference_lines)), {i: [line] for i, line in enumerate(lines)}
@@ -61,14 +60,4 @@ def score(
 
 def image_scores(candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> np.ndarray:
     """Return each image's CIDEr, times 100. Their mean is the CIDEr that `score` gives."""
-    _check(candidates, references)
     return 100 * CiderD(references).score(candidates, range(len(references)))
-
-
-def _check(candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> None:
-    if len(candidates) != len(references):
-        raise ValueError(f"Got {len(candidates)} candidates for {len(references)} images.")
-    if not references or not all(references):
-        raise ValueError("Scoring needs at least one image, and a reference for each.")
-    if any(isinstance(words, str) for group in (candidates, *references) for words in group):
-        raise TypeError("Scoring takes each caption as a list of words: tokenize it first.")

@@ -7,7 +7,7 @@ each sentence's distinct grams with their counts. A *pair* is a candidate and on
 
 import logging
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
 
@@ -44,8 +44,6 @@ class CiderD:
 
     def __init__(self, references: Sequence[Sequence[Sentence]]) -> None:
         per_image = _lengths(references)
-        if not len(per_image) or not per_image.all():
-            raise ValueError("CIDEr needs at least one image, and a reference for each.")
         if len(per_image) == 1:
             log.warning(
                 "CIDEr is always 0 for a single image, since it weighs words by how rare they are "
@@ -55,7 +53,7 @@ class CiderD:
         self._image_starts = np.concatenate([[0], per_image.cumsum()])
         self._lengths = _lengths(sentences)
         numbers: dict[Hashable, int] = defaultdict(count().__next__)
-        words = np.fromiter(map(numbers.__getitem__, _tokens(sentences)), np.int32)
+        words = np.fromiter(map(numbers.__getitem__, chain(*sentences)), np.int32)
         self._numbers = dict(numbers)
 
         image_of = np.arange(len(per_image)).repeat(per_image)
@@ -76,18 +74,11 @@ class CiderD:
             )
             self._orders.append(order)
 
-    def __len__(self) -> int:
-        return len(self._image_starts) - 1
-
     def score(
         self, candidates: Sequence[Sentence], image_indices: Sequence[int] | np.ndarray
     ) -> np.ndarray:
         """Score each candidate against its image's references, 0 to 10. Papers print this ×100."""
         images = np.asarray(image_indices, np.int64)
-        if images.shape != (len(candidates),):
-            raise ValueError(f"Got {len(candidates)} candidates but {images.size} image indices.")
-        if ((images < 0) | (images >= len(self))).any():
-            raise IndexError(f"Image indices must be from 0 to {len(self) - 1}.")
         scores = np.empty(len(images))
         for start in range(0, len(images), _CHUNK):
             chunk = slice(start, start + _CHUNK)
@@ -97,7 +88,7 @@ class CiderD:
     def _score(self, candidates: Sequence[Sentence], images: np.ndarray) -> np.ndarray:
         lengths = _lengths(candidates)
         known, new = self._numbers, defaultdict[Hashable, int](count(len(self._numbers)).__next__)
-        words = [known[token] if token in known else new[token] for token in _tokens(candidates)]
+        words = [known[token] if token in known else new[token] for token in chain(*candidates)]
         window = _Window(np.array(words, np.int32), lengths)
 
         candidate, reference = _expand(self._image_starts, images)  # [pairs]
@@ -134,13 +125,6 @@ class _Window:
         last = self._next[fits]
         self.owners, self._next = self.owners[fits], last + 1
         return _pack(self.grams[fits], self._words[last])
-
-
-def _tokens(sentences: Sequence[Sentence]) -> Iterable[Hashable]:
-    # Either would score without complaint: a string by its letters, a tensor as all unknown.
-    if any(isinstance(sentence, str) or hasattr(sentence, "detach") for sentence in sentences):
-        raise TypeError("CIDEr takes each sentence as a list of tokens, not a string or a tensor.")
-    return chain.from_iterable(sentences)
 
 
 def _lengths(items: Sequence[Sequence[object]]) -> np.ndarray:

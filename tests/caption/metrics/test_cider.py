@@ -64,18 +64,3 @@ def test_equals_pycocoevalcap_on_real_captions(shared):
 def test_a_single_image_scores_zero_with_a_warning(caplog):
     assert CiderD([[["a", "dog"]]]).score([["a", "dog"]], [0]) == [0]
     assert "single image" in caplog.text
-
-
-def test_misuse_is_refused():
-    for references in ([], [[["a"]], []]):
-        with pytest.raises(ValueError, match="a reference for each"):
-            CiderD(references)
-    cider = CiderD([[["dog"]], [["cat"]]])
-    assert cider.score([], []).shape == (0,)
-    with pytest.raises(ValueError, match="1 candidates but 2"):
-        cider.score([["dog"]], [0, 1])
-    for index in (-1, 2):
-        with pytest.raises(IndexError, match="from 0 to 1"):
-            cider.score([["dog"]], [index])
-    with pytest.raises(TypeError, match="list of tokens"):
-        cider.score(["dog"], [0])

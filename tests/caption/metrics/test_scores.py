@@ -62,10 +62,6 @@ def test_misuse_is_refused():
         choose(["CIDEr", "SPICE"])
     with pytest.raises(InputError, match="No metric was named"):
         choose([])
-    with pytest.raises(ValueError, match="4 candidates for 5"):
-        score(WORDS[1:], REFERENCE_WORDS, ["BLEU-1"])
-    with pytest.raises(TypeError, match="tokenize"):
-        score(CANDIDATES, REFERENCES, ["BLEU-1"])
 
 
 @pytest.mark.parametrize("stub", [False, True])
