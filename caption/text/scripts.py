@@ -19,4 +19,5 @@ LETTERS = regex.compile(
 
 def normalize(text: str) -> str:
     """Compose accents (NFC), and turn every run of white space into one space."""
+    text = regex.sub(r"\p{Cs}", " ", text)  # half of an emoji, in JSON that was cut, is no text
     return " ".join(unicodedata.normalize("NFC", text).split())

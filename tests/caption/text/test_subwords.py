@@ -43,6 +43,10 @@ def test_a_model_can_write_any_text_that_it_was_trained_on(captions, min_count):
         assert tokenizer.decode(tokens) == " ".join(normal(text))
 
 
+def test_half_a_surrogate_pair_only_separates_words():
+    assert Subwords.split("a\ud83ddog") == [" a", " dog"]
+
+
 def test_common_words_are_whole_and_rare_ones_are_spelt():
     tokenizer = learnt(["a dog", "a dog", "a god"], min_count=2)
     assert [len(tokenizer.encode(word)) for word in ("a", "dog", "god")] == [1, 1, 4]
