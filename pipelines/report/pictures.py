@@ -24,7 +24,7 @@ _STYLE: dict[Any, Any] = {
     "svg.hashsalt": "report",  # the same run gives the same bytes
 }
 _CHARTS = {
-    "Loss per word": {"training": "loss", "validation": "val_loss"},
+    "Loss per token": {"training": "loss", "validation": "val_loss"},
     "Validation CIDEr": {"validation": "CIDEr"},
     "Self-critical reward": {"training": "reward"},
 }

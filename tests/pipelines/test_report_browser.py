@@ -160,7 +160,7 @@ def test_a_word_lights_its_regions_by_their_weights(folder, found, block):
     explained = explain(writer, records, writer.decoding(SamplingOptions()))
     maps = explained.maps["guided"]
     weights = (maps[0] + maps[1]) / 2 if block == "mean" else maps[int(block) - 1]
-    for word, state, row in zip(explained.words, found[block], weights[:-1], strict=True):
+    for word, state, row in zip(map(str.strip, explained.words), found[block], weights[:-1], strict=True):
         assert state["words"] == [word]
         np.testing.assert_allclose(state["shades"], 0.78 * (1 - row[1:] / row[1:].max()), atol=0.01)
         assert state["readout"].startswith(f"{word} → {['whole image', *CLASSES][row.argmax()]} ")
@@ -222,5 +222,5 @@ def test_the_moving_window_is_drawn_for_each_word(tmp_path, monkeypatch):
     assert np.ptp(explained.windows, axis=0).max() > 4 * tolerance  # or any step's would match
     np.testing.assert_allclose(found["frames"], explained.windows, atol=tolerance)
     np.testing.assert_allclose(found["pointed"], explained.windows[:-1], atol=tolerance)
-    assert found["words"] == [*explained.words, "[end]"]
+    assert found["words"] == [*map(str.strip, explained.words), "[end]"]
     assert (found["left"], found["broken"]) == ([], 0)
