@@ -160,7 +160,9 @@ def test_a_word_lights_its_regions_by_their_weights(folder, found, block):
     explained = explain(writer, records, writer.decoding(SamplingOptions()))
     maps = explained.maps["guided"]
     weights = (maps[0] + maps[1]) / 2 if block == "mean" else maps[int(block) - 1]
-    for word, state, row in zip(map(str.strip, explained.words), found[block], weights[:-1], strict=True):
+    for word, state, row in zip(
+        map(str.strip, explained.words), found[block], weights[:-1], strict=True
+    ):
         assert state["words"] == [word]
         np.testing.assert_allclose(state["shades"], 0.78 * (1 - row[1:] / row[1:].max()), atol=0.01)
         assert state["readout"].startswith(f"{word} → {['whole image', *CLASSES][row.argmax()]} ")
