@@ -16,4 +16,5 @@ _ARCHITECTURE = {
 def load(request: ViewRequest) -> HubBackbone:
     view = HubBackbone(request, REPOSITORY, _ARCHITECTURE)
     view.resize = replace(view.resize, method="bilinear")  # the filter that it was trained with
+    view.takes_int8, view.conversion = True, {"transformer": True}
     return view

@@ -18,9 +18,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from multiview_core.speed import onednn, recognition
+from multiview_core.speed.attention import UnfusedAttention
 from multiview_core.speed.convolution import Conv, Int8Conv, PackedConv, ResidualBlock
 from multiview_core.speed.hardware import autocast
-from multiview_core.speed.linear import PackedLinear
+from multiview_core.speed.linear import Int8Linear, PackedLinear
 from multiview_core.speed.winograd import WinogradConv
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,8 @@ def speed_up(
             if converter.packs:
                 onednn.check_linear()
             converter.convert(fast)
+            if converter.transformer and converter.packs and converter.dtype != torch.float32:
+                fast.forward = partial(UnfusedAttention(), fast.forward)
             expected = probe(plain)
             with autocast(converter.device, converter.float_type):
                 error = recognition.relative_error(probe(fast), expected)
@@ -74,6 +77,9 @@ class Converter:
     """Whether to keep the `NARROW` layers in fp32."""
     winograd: bool = False
     """Whether to trade memory for speed in fp32: wide 3×3 layers get four times the weights."""
+    transformer: bool = False
+    """Whether it is a Transformer whose features are known to survive int8 products and bf16
+    attention weights. An MLP's second layer is never quantised, as its inputs have outliers."""
     usual_rows: int = 2048
     """About how many rows a linear layer meets at once, which guides the layout of its weights."""
 
@@ -108,14 +114,21 @@ class Converter:
                 self.convert(child, f"{name}.{child_name}", in_sequence and place > 0)
 
     def linear(self, layer: nn.Linear) -> Callable[[Tensor], Tensor]:
+        if self.transformer and self.dtype == torch.int8:
+            return Int8Linear(layer, self.float_type, self.usual_rows)
         if self.packs:
             return PackedLinear(layer, self.float_type, "none", self.usual_rows)
         bias = None if layer.bias is None else layer.bias.to(self.float_type)
         return partial(F.linear, weight=layer.weight.to(self.float_type), bias=bias)
 
     def mlp(self, mlp: recognition.Mlp) -> Callable[[Tensor], Tensor]:
+        second = PackedLinear(mlp.second, self.float_type, "none", self.usual_rows)
+        if self.transformer and self.dtype == torch.int8:
+            # Only the exact GELU runs on oneDNN, and it is closer to the other than bf16 can tell.
+            activation = F.relu if mlp.activation == "relu" else F.gelu
+            quantized = self.linear(mlp.first)
+            return lambda x: second(activation(quantized(x)))
         first = PackedLinear(mlp.first, self.float_type, mlp.activation, self.usual_rows)
-        second = self.linear(mlp.second)
         return lambda x: second(first(x))
 
     def _needs_fp32(self, module: nn.Module, name: str) -> bool:

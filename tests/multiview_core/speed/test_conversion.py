@@ -99,6 +99,28 @@ def test_a_fast_copy_changes_only_the_rounding(name, dtype, tolerance):
     assert error(built(name), CPU, dtype) < tolerance
 
 
+@pytest.mark.parametrize("name", ["siglip", "vit"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.bfloat16, 0.03), (torch.int8, 0.06)])
+def test_a_transformer_gets_its_own_attention_and_int8(name, dtype, tolerance, monkeypatch):
+    if not (onednn.has_int8() if dtype == torch.int8 else onednn.supports(dtype)):
+        pytest.skip(f"needs oneDNN with {dtype}")
+    network = built(name)
+    fast = speed_up("It", network, Converter(CPU, dtype, transformer=True), output)
+    x = torch.randn(3, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+    with torch.inference_mode():
+        expected = network(x)[0]
+        with (
+            autocast(CPU, onednn.float_type(dtype)),
+            torch.profiler.profile(acc_events=True) as profile,
+        ):
+            found, with_other_mates = fast(x)[0], fast(torch.cat([x[:1], 9 * x[1:]]))[0]
+    operators = " ".join(event.name for event in profile.events())
+    assert ("qlinear" in operators) == (dtype == torch.int8) and "aten::_softmax" in operators
+    assert (found - expected).norm() < tolerance * expected.norm()
+    first = 0 if name == "siglip" else ...
+    assert torch.equal(found[first], with_other_mates[first])
+
+
 @on_x86
 @pytest.mark.parametrize("name", NETWORKS)
 def test_the_fast_path_is_not_lost_and_the_plain_network_is_left_alone(name, monkeypatch):
