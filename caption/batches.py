@@ -72,6 +72,13 @@ class RegionBatch:
             packing = replace(packing, index=index, mask=whole.mask[start:stop])
         return RegionBatch(self.features[first:end], self.boxes[first:end], packing)
 
+    def first_only(self, images: np.ndarray) -> "RegionBatch":
+        """Leave the images that are marked in [B] with their first region alone."""
+        whole = self.packing
+        rows = whole.pack(torch.from_numpy(~images[:, None] | (np.arange(whole.slots) == 0)))
+        counts = whole.pad(rows).sum(dim=1).numpy()
+        return RegionBatch(self.features[rows], self.boxes[rows], Packing.of(counts))
+
 
 @dataclass(frozen=True, eq=False)
 class CaptionBatch:

@@ -1,7 +1,7 @@
 """What a model reads: which views, made by which recipes, and which of their regions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,9 +25,13 @@ class InputConfig:
     """A detector's best regions are kept up to this many. Grids and given boxes are never cut."""
     image_summary: bool = False
     """Add each view's vector for the whole image (or else its regions' mean) as a region."""
+    summary_only: bool = False
+    """Read that vector and no other region, as a model that is trained on text alone must."""
 
     def __post_init__(self) -> None:
         checks.at_least(self, 1, "max_regions")
+        if self.summary_only and not self.image_summary:
+            raise InputError("summary_only=true needs image_summary=true.")
         if len(set(self.views)) < len(self.views):
             raise InputError(f"The setting views names a view twice: {','.join(self.views)}.")
 
@@ -50,7 +54,7 @@ class ModelInputs:
             raise InputError(f"The primary {primary} is not among the views {', '.join(names)}.")
         names.sort(key=lambda name: name != primary)
         source = store.info(store.primary) if store.mode == "amv" else None
-        config = InputConfig(tuple(names), primary, config.max_regions, config.image_summary)
+        config = replace(config, views=tuple(names), primary=primary)
         return cls(config, tuple(store.info(name) for name in names), source)
 
     @property
@@ -104,6 +108,8 @@ class ModelInputs:
         summary = regions.summary
         if summary is None:
             summary = features.mean(axis=0, dtype=np.float32).astype(features.dtype)
+        if self.config.summary_only:
+            return summary[None], _WHOLE_IMAGE
         return np.concatenate([summary[None], features]), np.concatenate([_WHOLE_IMAGE, boxes])
 
     def batch(self, images: Sequence[Mapping[str, Record]]) -> list[RegionBatch]:

@@ -2,18 +2,25 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from caption.data import CaptionFiles, default_captions
 from caption.text.glove import read_glove
+from extract.store.manifest import ViewInfo
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
-from multiview_core.files.paths import PathName
+from multiview_core.files.paths import PathName, as_paths
 from multiview_core.speed import asked_precision
 from multiview_core.weights.download import download
 from multiview_core.weights.search import cache_folder
 from pipelines.model_names import find_models
+
+if TYPE_CHECKING:
+    from multiview_core.speed.hardware import Hardware
 
 GLOVE_URL = "https://huggingface.co/stanfordnlp/glove/resolve/main/glove.6B.zip"
 
@@ -34,6 +41,7 @@ def train(
     captions: PathName | Sequence[PathName] | None = None,
     out: PathName = "run",
     *,
+    text: PathName | Sequence[PathName] | None = None,
     config: PathName | None = None,
     settings: Mapping[str, Any] | None = None,
     init: PathName | None = None,
@@ -49,27 +57,28 @@ def train(
     The arguments are `caption-train`'s flags; `settings` is its `--set`. Under `torchrun`, every
     process calls this, and all get the same result or the same error.
     """
-    several = local_rank() is not None
+    several, texts = local_rank() is not None, as_paths(text or ())
     if not several:  # before torch loads, so that a typo costs no wait
         FeatureStore(features)
-        captions = captions or default_captions()
+        captions = captions or _default_captions(texts)
 
     from caption.training import job
     from caption.training.distributed import joined
-    from caption.training.planning import TrainingRequest
+    from caption.training.planning import Suppliers, TrainingRequest
     from multiview_core.speed.hardware import Hardware
 
     with joined(several) as processes:
         with processes.together():
             request = TrainingRequest(
                 Path(features),
-                CaptionFiles.of(captions or default_captions(), image_column, caption_column),
+                CaptionFiles.of(captions or _default_captions(texts), image_column, caption_column),
                 Path(out),
                 config if config is None or isinstance(config, str) else Path(config),
                 settings or {},
                 None if init is None else find_models(init)[0],
                 None if glove is None else Path(glove),
                 overwrite,
+                texts,
             )
             if asked_precision(precision) == "int8":
                 raise InputError(
@@ -77,7 +86,20 @@ def train(
                     "bf16; the trained model can then caption in int8."
                 )
             hardware = Hardware.choose(_own_device(device), precision)
-        return job.train(request, hardware.device, hardware.dtype, fetch_glove, processes)
+        suppliers = Suppliers(fetch_glove, partial(_text_vectors, hardware))
+        return job.train(request, hardware.device, hardware.dtype, suppliers, processes)
+
+
+def _default_captions(texts: Sequence[Path]) -> Path | None:
+    """Return the one `./captions*`. Training on `texts` can do without, and they may be it."""
+    others = set(map(Path.resolve, Path().glob("captions*"))) - set(map(Path.resolve, texts))
+    return default_captions() if others or not texts else None
+
+
+def _text_vectors(hardware: "Hardware", view: ViewInfo, sentences: Sequence[str]) -> np.ndarray:
+    from extract.text_vectors import text_vectors  # only --text needs stage one's libraries
+
+    return text_vectors(view, sentences, hardware)
 
 
 def local_rank() -> int | None:

@@ -78,6 +78,8 @@ class Architecture(ABC):
     """Its default presets: for a few images, for more, and for very many on a GPU."""
     adjustable: ClassVar[tuple[str, ...]]
     """The settings that may change when a saved model is trained further."""
+    needs_grid: ClassVar[bool] = False
+    """Whether it reads only whole grids, and so cannot learn from a sentence's one vector."""
 
     word_width: int | None
     """The trainer sets this to the width of GloVe's vectors, if it uses them."""

@@ -3,6 +3,8 @@
 Shapes: N captions, T steps, D width. A state is [N, ...], so that hypotheses can be reordered.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -10,7 +12,7 @@ from torch import Tensor, nn
 
 def word_vectors(embedding: nn.Embedding, words: Tensor, dropped: float, tied: bool) -> Tensor:
     """Look words up. The unknown word, and a `dropped` share of the others, get a zero vector."""
-    known = words != embedding.padding_idx
+    known: Any = words != embedding.padding_idx
     if dropped:
         known &= torch.rand(words.shape, device=words.device) >= dropped
     # The rows of a `tied` output layer are far shorter than an LSTM's inputs should be.

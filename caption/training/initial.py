@@ -23,8 +23,9 @@ def inherit_settings(initial: SavedModel, chosen: Mapping[str, Any]) -> dict[str
     inherited["tokenizer"] = spec.tokenizer.kind
     same = chosen.items() >= architecture.items() or "architecture" not in chosen
     asked = Settings.of({**inherited, **chosen}).flat() if same else chosen
+    adjustable = *spec.architecture.adjustable, "max_regions", "summary_only"
     for name, value in inherited.items():  # the architecture is the first
-        if asked[name] != value and name not in (*spec.architecture.adjustable, "max_regions"):
+        if asked[name] != value and name not in adjustable:
             raise InputError(f"{initial.path} has {name}={value}, which --init cannot change.")
     return {**inherited, **asdict(spec.decoding), **chosen}
 

@@ -2,15 +2,14 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from caption.training.distributed import ProcessGroup
-from caption.training.planning import Plan, TrainingRequest, plan_run
+from caption.training.planning import Plan, Suppliers, TrainingRequest, plan_run
 from caption.training.run_folder import RunFolder, describe_environment
 from caption.training.trainer import Trainer
 from multiview_core.errors import InputError
@@ -22,7 +21,7 @@ def train(
     request: TrainingRequest,
     device: torch.device,
     dtype: torch.dtype,
-    fetch_glove: Callable[[], Path],
+    suppliers: Suppliers,
     processes: ProcessGroup,
 ) -> dict[str, Any]:
     """Train or resume, and return the best epoch's metrics. The caller's seeds are kept."""
@@ -31,7 +30,7 @@ def train(
     accelerators = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(accelerators, device_type=device.type), ExitStack() as stack:
         with processes.together():
-            plan = plan_run(request, stored, device, fetch_glove)
+            plan = plan_run(request, stored, device, suppliers)
         config = {"preset": plan.preset, **plan.settings.flat()}
         _require_same(processes, config | plan.data | {"device": device.type, "precision": dtype})
         environment = describe_environment(device, dtype, processes.size)
@@ -68,12 +67,14 @@ def _require_same(processes: ProcessGroup, own: Mapping[str, Any]) -> None:
 
 def _announce(plan: Plan, processes: ProcessGroup) -> None:
     corpus, batch_size = plan.training.corpus, plan.settings.training.batch_size
-    counts = len(corpus), len(corpus.texts), len(plan.validation.corpus)
+    sentences = plan.training.sentences
+    alone = len(sentences.rows.keys() & set(corpus.keys)) if sentences else 0
+    images = f"{len(corpus) - alone:,} images with {len(corpus.texts) - alone:,} captions"
+    sources = [images] * (alone < len(corpus)) + [f"{alone:,} sentences"] * bool(alone)
     device = plan.training.device
     log.info(
-        "Training on %s images with %s captions, validating on %s. Views: %s. %s %s, "
-        "%.1f million parameters, on %s.",
-        *(f"{count:,}" for count in counts),
+        "Training on %s, validating on %s. Views: %s. %s %s, %.1f million parameters, on %s.",
+        *(" and ".join(sources), f"{len(plan.validation.corpus):,}"),
         *(", ".join(plan.spec.inputs.names), f"{len(corpus.tokenizer.vocabulary):,}"),
         corpus.tokenizer.kind,
         sum(p.numel() for p in plan.network.parameters()) / 1e6,

@@ -1,7 +1,7 @@
 """Streaming batches from the shards. Threads read ahead, so no shared memory is needed."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -14,6 +14,7 @@ from caption.saved_model import ModelSpec
 from caption.training.corpus import EncodedCorpus
 from caption.training.microbatches import Microbatch
 from caption.training.region_dropout import RegionDropout
+from caption.training.sentences import Sentences
 from extract.store.record import Record
 from extract.store.store import FeatureStore
 from multiview_core.errors import DamagedStoreError
@@ -36,6 +37,7 @@ class Loader:
     corpus: EncodedCorpus
     spec: ModelSpec
     device: torch.device
+    sentences: Sentences | None = None
 
     def batches(
         self, plan: Iterable[Sequence[Microbatch]], dropout: RegionDropout | None = None
@@ -44,10 +46,14 @@ class Loader:
 
         def load(microbatch: Microbatch) -> Batch:
             inputs, limit = self.spec.inputs, self.spec.decoding.max_length
-            records = [self._read(self.corpus.keys[i]) for i in microbatch.images]
+            keys = [self.corpus.keys[i] for i in microbatch.images]
+            records = [self._read(key, microbatch.seed) for key in keys]
             targets = [self.corpus.targets(i, limit) for i in microbatch.images]
             captions = CaptionBatch.of(targets, self.spec.tokenizer.boundary)
             views = dropout.batch(microbatch, records) if dropout else inputs.batch(records)
+            if self.sentences:
+                chosen = self.sentences.by_summary(keys, microbatch.seed, microbatch.rows)
+                views = [view.first_only(chosen) for view in views]
             return pinned(Batch(microbatch, views, captions), self.device)
 
         threads = 1 if self.device.type == "cpu" else min(4, usable_cores())
@@ -56,7 +62,9 @@ class Loader:
         ):
             yield to_device(batches, self.device)
 
-    def _read(self, key: str) -> dict[str, Record]:
+    def _read(self, key: str, seed: Sequence[int]) -> Mapping[str, Record]:
+        if self.sentences and key in self.sentences.rows:
+            return self.sentences.records(key, seed)
         try:
             return read_records(self.store, key, self.spec.inputs.names)
         except (KeyError, FileNotFoundError):  # a shard went, and its index with it

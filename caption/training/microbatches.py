@@ -19,9 +19,9 @@ class Microbatch:
     rows: slice
     counts: bool = True
     """False if the batch has no image left for this process, which repeats one with no weight
-    since all must take microbatch in a backward pass."""
+    since all must take part in a backward pass."""
     seed: Sequence[int] = ()
-    """The whole batch's seed for region dropout."""
+    """The whole batch's seed for region dropout and noise. Validation has none."""
 
     @property
     def images(self) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from caption.data import CaptionedImage, CaptionFiles
+from caption.data import CaptionFiles
 from caption.inputs import ModelInputs
 from caption.models.interface import Architecture, Captioner
 from caption.saved_model import ModelSpec, SavedModel
@@ -20,15 +20,14 @@ from caption.training.corpus import Corpus
 from caption.training.initial import check_store, inherit_settings, initial_network
 from caption.training.loading import Loader
 from caption.training.presets import PRESETS, choose_preset
+from caption.training.sentences import Sentences, TextVectors, read_sentences
 from caption.training.settings import Settings, read_config
+from caption.training.splits import Splits
 from caption.training.text import learn_tokenizer, limit_length
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
-from multiview_core.files.keys import show_keys
 
 log = logging.getLogger(__name__)
-
-FEW_VALIDATION_IMAGES = 10
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,16 @@ class TrainingRequest:
     """A saved model to start from."""
     glove: Path | None = None
     overwrite: bool = False
+    text: Sequence[Path] = ()
+    """Files of sentences that have no photo."""
+
+
+@dataclass(frozen=True)
+class Suppliers:
+    """What a run may need from outside stage two. Each is called only if it is needed."""
+
+    glove: Callable[[], Path]
+    text_vectors: TextVectors
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,24 +72,12 @@ def plan_run(
     request: TrainingRequest,
     stored: Mapping[str, Any] | None,
     device: torch.device,
-    fetch_glove: Callable[[], Path],
+    suppliers: Suppliers,
 ) -> Plan:
     """Plan a new run, or the rest of the one whose settings are `stored`."""
-    preset, chosen = read_config(request.config)
-    chosen = chosen | ({"embedding": "glove"} if request.glove else {}) | dict(request.settings)
-    # A run that was begun before there were two tokenizers goes on as it began.
-    older = stored is not None and "tokenizer" not in stored
-    may_fit_length = "max_length" not in chosen and not older
     store, initial = FeatureStore(request.features), _load_initial(request)
-    if initial:
-        chosen = inherit_settings(initial, chosen)
-
-    # A first reading of the settings finds typos early, and the views that select the images.
-    wanted = Settings.over(preset or "small", chosen)
-    if older or wanted.words.embedding == "glove":
-        chosen = {"tokenizer": "words"} | chosen
-    images, *splits = _read_splits(request, store, ModelInputs.choose(store, wanted.inputs).names)
-    preset = preset or _default_preset(request, stored, wanted.model, len(splits[0]), device)
+    texts = read_sentences(request.text)
+    preset, chosen, splits = _choose(request, stored, store, initial, texts, device)
     settings = Settings.over(preset, chosen)
     inputs = ModelInputs.choose(store, settings.inputs)
     settings = replace(settings, inputs=inputs.config, model=settings.model.resolved(inputs))
@@ -90,59 +87,73 @@ def plan_run(
 
     glove = request.glove
     if glove is None and settings.words.embedding == "glove" and not initial:
-        glove = fetch_glove()
-    corpora = [Corpus(keys, images, TOKENIZERS[settings.words.tokenizer]) for keys in splits]
+        glove = suppliers.glove()
+    kind = TOKENIZERS[settings.words.tokenizer]
+    corpora = [Corpus(keys, splits.images, kind) for keys in (splits.training, splits.validation)]
     tokenizer, vectors, settings = learn_tokenizer(corpora[0], settings, glove, initial)
     training, validation = (corpus.encoded(tokenizer) for corpus in corpora)
-    settings = limit_length(training, settings, preset if may_fit_length else None)
+    length_given = "max_length" in _asked(request)[1] or _predates_tokenizers(stored)
+    settings = limit_length(training, settings, None if length_given else preset)
     announce_unspaced(validation.texts)
 
-    spec = ModelSpec(settings.model, inputs, tokenizer, settings.decoding)
-    words = [*tokenizer.vocabulary, *map(np.ndarray.tobytes, vectors.values())]
+    spec, sentences = ModelSpec(settings.model, inputs, tokenizer, settings.decoding), None
+    if texts:
+        sentences = Sentences(texts, settings.sentences, store, inputs, suppliers.text_vectors)
+    rows = store.table(inputs.names[0]).rows
+    photos = [key for key in (*training.keys, *validation.keys) if key in rows]
+    words: list[str | bytes] = [*tokenizer.vocabulary, *map(np.ndarray.tobytes, vectors.values())]
     data = {
         "captions or images": [corpus.digest() for corpus in corpora],
-        "features": _features_digest(store, inputs, [*training.keys, *validation.keys]),
+        "features": _features_digest(store, inputs, photos),
         "word vectors": _digest(words),
         "initial weights": initial and initial.fingerprint(),
     }
-    loaders = Loader(store, training, spec, device), Loader(store, validation, spec, device)
+    first, second = (Loader(store, it, spec, device, sentences) for it in (training, validation))
     torch.default_generator.manual_seed(settings.training.seed)
-    return Plan(preset, settings, spec, data, *loaders, initial_network(spec, vectors, initial))
+    network = initial_network(spec, vectors, initial)
+    return Plan(preset, settings, spec, data, first, second, network)
+
+
+def _choose(
+    request: TrainingRequest,
+    stored: Mapping[str, Any] | None,
+    store: FeatureStore,
+    initial: SavedModel | None,
+    texts: Sequence[str],
+    device: torch.device,
+) -> tuple[str, dict[str, Any], Splits]:
+    """Return the preset, the settings that are laid over it, and the data that they select."""
+    preset, asked = _asked(request)
+    chosen = inherit_settings(initial, asked) if initial else asked
+    # A first reading of the settings finds typos early, and the views that select the images.
+    wanted = Settings.over(preset or "small", chosen)
+    if _predates_tokenizers(stored) or wanted.words.embedding == "glove":
+        chosen = {"tokenizer": "words"} | chosen
+    views = ModelInputs.choose(store, wanted.inputs).names
+    splits = Splits.read(request.captions, texts, store, views)
+    if texts:
+        chosen = {"image_summary": True} | chosen
+    if not splits.training_photos and "summary_only" not in asked:
+        chosen["summary_only"] = chosen["image_summary"]
+    preset = preset or _default_preset(request, stored, wanted.model, len(splits.training), device)
+    return preset, chosen, splits
+
+
+def _asked(request: TrainingRequest) -> tuple[str | None, dict[str, Any]]:
+    """Return the preset and the settings that the user named."""
+    preset, asked = read_config(request.config)
+    return preset, asked | ({"embedding": "glove"} if request.glove else {}) | {**request.settings}
+
+
+def _predates_tokenizers(stored: Mapping[str, Any] | None) -> bool:
+    """A run that was begun before there were two tokenizers goes on as it began."""
+    return stored is not None and "tokenizer" not in stored
 
 
 def _load_initial(request: TrainingRequest) -> SavedModel | None:
     if request.init and request.init.resolve() == request.out.resolve():
         raise InputError(f"Training would replace the model {request.init}. Choose another --out.")
     return SavedModel.load(request.init, torch.device("cpu")) if request.init else None
-
-
-def _read_splits(
-    request: TrainingRequest, store: FeatureStore, views: Sequence[str]
-) -> tuple[Mapping[str, CaptionedImage], list[str], list[str]]:
-    """Return the captions by key, and the keys to train and to validate on."""
-    if not (keys := store.keys(views)):
-        raise InputError(
-            f"No image in {store.path} has all of the views {', '.join(views)}. Finish the "
-            "extraction, or choose views with --set views=A,B."
-        )
-    if partial := max(len(store.table(view).rows) for view in views) - len(keys):
-        log.warning("Leaving out %d images that lack one of the views.", partial)
-    captions = request.captions.read()
-    matched = captions.match(keys)
-    training, validation = (captions.split(matched, name) for name in ("train", "val"))
-    if not set(training).isdisjoint(validation):
-        raise InputError(
-            f"Only {len(matched)} image has captions, too few to train on some and validate on "
-            f"others: {show_keys(matched)}. The captions are for "
-            f"{show_keys(image.name for image in captions.images)}."
-        )
-    if len(validation) < FEW_VALIDATION_IMAGES:
-        log.warning(
-            "With only %d validation image(s), CIDEr cannot tell the epochs apart reliably. Of "
-            "equal scores the latest is kept.",
-            len(validation),
-        )
-    return matched, training, validation
 
 
 def _default_preset(
@@ -166,6 +177,10 @@ def _check(request: TrainingRequest, settings: Settings) -> None:
     words, self_critical = settings.words, settings.self_critical.self_critical_epochs
     if not settings.training.epochs and not (request.init and self_critical):
         raise InputError("epochs=0 is for --init MODEL with self_critical_epochs above 0.")
+    if (request.text or settings.inputs.summary_only) and settings.model.needs_grid:
+        raise InputError("This architecture reads only grids, which --text and summary_only lack.")
+    if request.text and not settings.inputs.image_summary:
+        raise InputError("--text needs a model that reads the summary: image_summary=true.")
     if request.glove and words.embedding != "glove":
         raise InputError("--glove conflicts with embedding=random. Leave one of them out.")
     reads_glove = words.embedding == "glove" and (request.glove or not request.init)

@@ -1,6 +1,7 @@
 """Leaving regions out of a microbatch: the same ones as if the batch were whole."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -16,11 +17,13 @@ class RegionDropout:
     def __init__(
         self, share: float, inputs: ModelInputs, store: FeatureStore, keys: Sequence[str]
     ) -> None:
-        self.share, self.inputs = share, inputs
-        self._counts = [
-            self._regions_read(view, store.table(view.name).column("regions", keys))
-            for view in inputs.views
-        ]
+        """`keys` are the corpus's. Those that the store lacks are sentences, of one region."""
+        self.share, self.inputs, self._counts = share, inputs, []
+        for view in inputs.views:
+            table, stored = store.table(view.name), np.ones(len(keys), np.int64)
+            photos = [key in table.rows for key in keys]
+            stored[photos] = table.column("regions", list(compress(keys, photos)))
+            self._counts.append(self._regions_read(view, stored))
 
     def batch(
         self, microbatch: Microbatch, images: Sequence[Mapping[str, Record]]

@@ -17,6 +17,7 @@ from caption.training.corpus import WordConfig
 from caption.training.objectives import SelfCriticalConfig
 from caption.training.presets import PRESETS
 from caption.training.schedule import TrainingConfig
+from caption.training.sentences import SentenceConfig
 from multiview_core.errors import InputError
 from multiview_core.files.configs import parse_toml, parse_yaml
 from multiview_core.files.text import parse_json, read_text
@@ -30,6 +31,7 @@ class Settings:
     inputs: InputConfig
     model: Architecture
     words: WordConfig
+    sentences: SentenceConfig
     training: TrainingConfig
     self_critical: SelfCriticalConfig
     decoding: DecodingConfig

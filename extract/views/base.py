@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -163,6 +163,13 @@ class View(ABC):
         """Return features by which a fast copy of the network is compared with the plain one."""
         box = np.array([[0, 0, picture.width / 2, picture.height / 2]], np.float32)
         return self.pool([picture], [box])[0].features
+
+    def text_tower(self, hardware: Hardware) -> Callable[[Sequence[str]], np.ndarray]:
+        """Load the function that gives each sentence a vector like the summary of its photo."""
+        raise InputError(
+            f"--text needs views that have a text tower, such as siglip2, and {self.name} has "
+            "none. Extract that view, and choose it with --set views=siglip2."
+        )
 
     @abstractmethod
     def find(self, pictures: Sequence[Picture]) -> list[Regions]:

@@ -1,14 +1,18 @@
 """`dinov2-s`, and `hf:NAME` for a backbone or an image tower: a transformers model as a grid."""
 
 import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from extract.views.base import ViewRequest
 from extract.views.feature_map import IMAGENET, GridView, squash, tokens_to_map
+from extract.views.text_tower import TOKENIZER_FILES, TextTower
 from extract.views.transformers_model import build_model
 from multiview_core.errors import InputError
+from multiview_core.speed.hardware import Hardware
 from multiview_core.weights.hub import find_weights
 
 _DINOV2_SMALL = {
@@ -24,6 +28,7 @@ _DINOV2_SMALL = {
 class HubBackbone(GridView):
     def __init__(self, request: ViewRequest, repository: str, architecture: dict[str, Any]) -> None:
         self.architecture, self.device = architecture, request.device
+        self._request, self._repository = request, repository
         self.resize = squash(request, (224, 224))
         self.weights = find_weights(request.weights, repository)
         self.model = build_model(request, architecture["config"], self.weights).base_model
@@ -50,6 +55,15 @@ class HubBackbone(GridView):
         maps, summary = tokens_to_map(output, inputs.shape[2] // stride, inputs.shape[3] // stride)
         # A tower's pooled vector is the one that was trained to match captions.
         return maps, outputs.pooler_output if self._is_tower else summary
+
+    def text_tower(self, hardware: Hardware) -> Callable[[Sequence[str]], np.ndarray]:
+        if not self._is_tower:
+            return super().text_tower(hardware)
+        towers = build_model(self._request, self.architecture["config"], self.weights).base_model
+        folder = self.weights.path.parent
+        whole = all((folder / name).exists() for name in TOKENIZER_FILES)
+        source = str(folder) if whole else self._repository
+        return TextTower(self.name, source, towers, hardware)
 
 
 def load(request: ViewRequest) -> HubBackbone:

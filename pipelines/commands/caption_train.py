@@ -22,6 +22,13 @@ sizes hold for a whole process, and detectors need more, so only this command se
     "--features", type=options.PATH, default="features", show_default=True, metavar="STORE"
 )
 @options.captions
+@click.option(
+    "--text",
+    type=options.PATH,
+    multiple=True,
+    metavar="FILE",
+    help="Sentences without photos, one a line, for a view such as siglip2. Repeatable.",
+)
 @click.option("--out", type=options.PATH, default="run", show_default=True, metavar="RUN")
 @options.training
 @options.caption_columns

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 class StlConfig(RecurrentConfig, Architecture):
     presets: ClassVar = ("ric-tiny", "ric-stl", "ric-stl")
     adjustable: ClassVar = ("dropout", "word_dropout", "attention", "discriminative_weight", "beta")
+    needs_grid: ClassVar = True
 
     def resolved(self, inputs: ModelInputs) -> "StlConfig":
         grids = {view.name: inputs.grid(view) for view in inputs.views}

@@ -204,6 +204,18 @@ def test_an_image_tower_gives_its_patches_and_its_pooled_vector(tmp_path, images
     assert larger.find(pictures(larger, images[:1]))[0].grid == (3, 3)
 
 
+@pytest.mark.parametrize("family", ["CLIP", "Siglip"])
+@torch.inference_mode()
+def test_a_text_tower_gives_vectors_in_the_space_of_the_summaries(tmp_path, family):
+    stock = save_towers(tmp_path, family, projection_dim=8)
+    tokens = torch.zeros(2, stock.config.text_config.max_position_embeddings, dtype=torch.long)
+    tokens[:, :4] = torch.tensor([[3, 4, 7, 2], [6, 8, 2, 0]])
+    tower = load(f"hf:{tmp_path}", image_size=64).text_tower(Hardware())
+    found = torch.from_numpy(tower(["A red circle", "Blue square"]))
+    shared = getattr(stock, "visual_projection", torch.nn.Identity())(found)
+    assert_near(shared.numpy(), stock.get_text_features(tokens).pooler_output)
+
+
 @pytest.mark.parametrize("name", ["r50", "dinov2-s", "detr-r50"])
 def test_another_models_weights_are_refused(tmp_path, name):
     with pytest.raises(InputError, match=f"does not hold the tensors of {name}"):

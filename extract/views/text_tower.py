@@ -1,0 +1,66 @@
+"""The text tower of a model such as SigLIP or CLIP, which puts sentences beside its photos."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tokenizers
+import torch
+from torch import Tensor, nn
+
+from multiview_core.files.text import read_json
+from multiview_core.speed.conversion import Converter, speed_up
+from multiview_core.speed.hardware import Hardware, autocast, upload
+from multiview_core.weights.hub import hub_file
+
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+
+
+class _Network(nn.Module):
+    def __init__(self, towers: Any) -> None:
+        super().__init__()
+        del towers.vision_model
+        self.towers = towers
+        # A view's summary comes before CLIP's projection into the space that the towers share.
+        projection = getattr(towers, "visual_projection", None)
+        self.to_summary = None if projection is None else projection.weight.pinverse().T
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        vectors = self.towers.get_text_features(input_ids=tokens).pooler_output.float()
+        return vectors if self.to_summary is None else vectors @ self.to_summary
+
+
+class TextTower:
+    def __init__(self, view: str, source: str, towers: Any, hardware: Hardware) -> None:
+        """`source` is the repository or the folder with the tokenizer of the `towers`."""
+        self._tokenizer = _read_tokenizer(view, source, towers.config.text_config)
+        plain, self._device = _Network(towers.to(hardware.device)), hardware.device
+        converter, probe = Converter(hardware.device, hardware.dtype), self._tokens(["a dog"])
+        self._network = speed_up(
+            f"The text tower of {view}", plain, converter, lambda it: it(probe)
+        )
+        self._dtype = torch.float32 if self._network is plain else converter.float_type
+
+    @torch.inference_mode()
+    def __call__(self, sentences: Sequence[str]) -> np.ndarray:
+        """Return a vector for each sentence, in the space of the view's summaries."""
+        with autocast(self._device, self._dtype):
+            return self._network(self._tokens(sentences)).float().cpu().numpy()
+
+    def _tokens(self, sentences: Sequence[str]) -> Tensor:
+        encoded = self._tokenizer.encode_batch([sentence.lower() for sentence in sentences])
+        return upload(torch.tensor([encoding.ids for encoding in encoded]), self._device)
+
+
+def _read_tokenizer(view: str, source: str, config: Any) -> tokenizers.Tokenizer:
+    """SigLIP reads its result off the last position, so every sentence is padded in full."""
+    model, settings = (hub_file(source, [name], view) for name in TOKENIZER_FILES)
+    tokenizer, padding = (
+        tokenizers.Tokenizer.from_file(str(model)),
+        read_json(settings)["pad_token"],
+    )
+    padding = padding["content"] if isinstance(padding, dict) else padding
+    length = config.max_position_embeddings
+    tokenizer.enable_padding(pad_id=tokenizer.token_to_id(padding), length=length)
+    tokenizer.enable_truncation(length)
+    return tokenizer
