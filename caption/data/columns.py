@@ -17,7 +17,7 @@ _IMAGE = re.compile(
 )
 _CAPTION = re.compile(
     r"((?:image)?captions?\d*|captiontext)|(sentences?\d*|raw)|(texts?\d*)"
-    r"|(descriptions?\d*)|(comments?\d*)|(alt|alttext|prompt)"
+    r"|(descriptions?\d*)|(comments?\d*)|(alt|alttext|prompt)|(report|conversations)"
 )
 
 
@@ -58,7 +58,7 @@ class Columns:
                 return f"{path} has no column {name!r} ({flag}). Its columns are {listed}."
         return (
             f"Cannot tell the image and caption columns of {path} among {listed}. "
-            "Name them with --image-column and --caption-column."
+            "Name them with --image-column and --caption-column. If that is no header, add one."
         )
 
 

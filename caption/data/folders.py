@@ -8,13 +8,21 @@ from pathlib import Path
 
 from caption.data.columns import Columns
 from caption.data.formats import read_file
+from caption.data.formats.parquet import read_parquet
 from caption.data.formats.rows import names_images
-from caption.data.formats.sidecars import by_stem, pair_sidecars, read_sidecars
+from caption.data.formats.sidecars import (
+    WHOLE,
+    by_stem,
+    choose_sidecars,
+    pair_sidecars,
+    read_sidecars,
+)
 from caption.data.formats.webdataset import read_tar
 from caption.data.records import CaptionRecord, NotCaptionsError, ParsedFile, warn_of
 from caption.data.splits import SPLITS, split_in_name
 from multiview_core.errors import InputError
 from multiview_core.files.keys import show_keys
+from multiview_core.files.parquet import is_parquet_name
 from multiview_core.files.tars import is_tar_name
 from multiview_core.files.text import read_text
 from multiview_core.files.walking import walk_files
@@ -22,7 +30,7 @@ from multiview_core.jobs.skipped import SKIPPED_NAME
 
 log = logging.getLogger(__name__)
 
-METADATA = ("metadata.jsonl", "metadata.csv")
+METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 _SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".token")
 # What ships beside the captions of COCO and Flickr8k: huge, or the same captions lemmatized.
 _COMPANIONS = re.compile(r"(instances|person_keypoints)_.*\.json|.*\.lemma\.token\.txt")
@@ -40,8 +48,8 @@ class Folder:
     def read(self) -> list[ParsedFile]:
         """Read the folder's split lists, and the one kind of captions that it is taken to hold."""
         files = visible_files(self.path)
-        pairs = pair_sidecars(files)
-        candidates = sorted(set(filter(_is_candidate, files)) - set(pairs.values()))
+        pairs = choose_sidecars(self.path, files)
+        candidates = sorted(set(filter(_is_candidate, files)) - set(pair_sidecars(files).values()))
         top = self._read_each(candidates, lambda file: read_file(self.path / file, self.columns))
         lists = [parsed for parsed in top if parsed.is_split_list]
         tables = [parsed for parsed in top if not parsed.is_split_list]
@@ -69,7 +77,8 @@ class Folder:
         return parsed
 
     def read_shard(self, file: str) -> ParsedFile:
-        parsed = read_tar(self.path / file, self.columns, self.prefix + file)
+        read = read_parquet if is_parquet_name(file) else read_tar
+        parsed = read(self.path / file, self.columns, self.prefix + file)
         parsed.named_split = _folder_split(self.prefix + file) or split_in_name(parsed.path.stem)
         return parsed
 
@@ -85,7 +94,9 @@ class Folder:
         if metadata := [file for file in files if file.rpartition("/")[2] in METADATA]:
             warn_of(passing_over, [*pairs.values(), *(parsed.path.name for parsed in tables)])
             return [self.read_metadata(file) for file in metadata]
-        tars = self._read_each(filter(is_tar_name, files), self.read_shard)
+        # img2dataset writes a Parquet file beside each tar, with the same captions.
+        shards = list(filter(is_tar_name, files)) or list(filter(is_parquet_name, files))
+        tars = self._read_each(shards, self.read_shard)
         in_tables = {record.name for parsed in tables for record in parsed.records}
         if tables and len(in_tables) >= len(pairs) + sum(len(tar.records) for tar in tars):
             warn_of(passing_over, [*pairs.values(), *(tar.path.name for tar in tars)])
@@ -93,7 +104,7 @@ class Folder:
         warn_of(passing_over, [parsed.path.name for parsed in tables])
         if not pairs and not tars:
             return self._read_sidecars(self._lone_sidecars(files, lists))
-        for file in filter(is_tar_name, self.passed):
+        for file in filter(self.passed.__contains__, shards):
             log.warning("Left out: %s", self.passed[file])
         return self._read_sidecars(pairs) + tars
 
@@ -121,7 +132,7 @@ class Folder:
 
     def _read_sidecars(self, pairs: dict[str, str]) -> list[ParsedFile]:
         by_split: dict[str | None, list[CaptionRecord]] = {}
-        for record in read_sidecars(self.path, pairs):
+        for record in read_sidecars(self.path, pairs, self.columns.caption == WHOLE):
             name = self.prefix + record.name
             by_split.setdefault(_folder_split(name), []).append(
                 CaptionRecord(name, record.captions)

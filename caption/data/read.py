@@ -17,6 +17,7 @@ from caption.data.records import NotCaptionsError, ParsedFile
 from caption.data.splits import split_in_name, split_named
 from multiview_core.errors import InputError
 from multiview_core.files.keys import show_keys
+from multiview_core.files.parquet import is_parquet_name
 from multiview_core.files.paths import PathName, as_paths
 from multiview_core.files.tars import is_tar
 from multiview_core.jobs.skipped import SKIPPED_NAME
@@ -61,6 +62,7 @@ def read_captions(paths: Sequence[Path], columns: Columns = BY_NAME) -> CaptionS
     paths = list({Path(path).resolve(): Path(path) for path in paths}.values())
     if not paths:
         raise InputError("No captions were given. Name a file or folder with --captions.")
+    log.info("Reading captions from %s.", ", ".join(map(str, paths)))
     files = _read_paths(paths, columns)
     if len(files) == 1 and files[0].is_token_file:
         files += _split_lists_beside(files[0].path)
@@ -72,9 +74,13 @@ def read_captions(paths: Sequence[Path], columns: Columns = BY_NAME) -> CaptionS
 def default_captions() -> Path:
     """Find the one `./captions*` file or folder, not counting what `caption-images` writes."""
     found = sorted(path for path in Path().glob("captions*") if SKIPPED_NAME not in path.name)
-    if len(found) > 1:
-        outputs = [path.name for path in found if _is_results(path)]
-        found = [path for path in found if not path.name.startswith(tuple(outputs))] or found
+    outputs = [path.name for path in found if _is_results(path)]
+    found = [path for path in found if not path.name.startswith(tuple(outputs))]
+    if outputs and not found:
+        raise InputError(
+            f"{outputs[0]} was written by caption-images, so it is not taken for captions that "
+            "people wrote. Name those with --captions, or name this file to use it all the same."
+        )
     if len(found) == 1:
         return found[0]
     if not found:
@@ -89,12 +95,14 @@ def default_captions() -> Path:
 
 
 def _is_results(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            record = json.loads(file.readline(1 << 16))
-    except (OSError, ValueError, RecursionError):
-        return False
-    return isinstance(record, dict) and {"image", "caption", "score"} <= record.keys()
+    """Know an output by the notes that are hidden beside it, or else by its fields."""
+    if path.with_name(f".{path.name}.settings.json").exists():
+        return True
+    with suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
+        if (first := file.readline(1 << 16)).strip() == b"image,caption,score":
+            return True
+        return isinstance(it := json.loads(first), dict) and {"image", "caption", "score"} <= {*it}
+    return False
 
 
 def _read_paths(paths: list[Path], columns: Columns) -> list[ParsedFile]:
@@ -102,7 +110,7 @@ def _read_paths(paths: list[Path], columns: Columns) -> list[ParsedFile]:
     places = {
         path: (path if path.is_dir() else path.parent).resolve()
         for path in paths
-        if path.is_dir() or path.name in METADATA or is_tar(path)
+        if path.is_dir() or path.name in METADATA or is_tar(path) or is_parquet_name(path)
     }
     common = os.path.commonpath(list(places.values())) if places else ""
     files = []

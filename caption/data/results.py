@@ -13,7 +13,7 @@ from caption.data.folders import visible_files
 from caption.data.formats import json_files, parse_file, sidecars
 from caption.data.records import MAX_CAPTION_CHARACTERS, NotCaptionsError, TextFile, warn_of
 from multiview_core.errors import InputError
-from multiview_core.files.keys import is_image_name, show_keys
+from multiview_core.files.keys import is_image_name, show_keys, symbols_as_controls
 from multiview_core.files.text import read_text
 
 _Result = tuple[str | int, str, str]  # the image, its caption, and where in the file they stand
@@ -51,7 +51,7 @@ def _read_file(path: Path) -> Iterator[_Result]:
     file = TextFile(path, read_text(path), Columns())
     if json_files.is_json_lines(file):
         items = json_files.json_lines(file)
-    elif file.json is not None:
+    elif file.json is not None and not json_files.read_image_map(file):
         listed = file.json if isinstance(file.json, list) else [file.json]
         items = json_files.objects(listed, f"{path}, record")
     else:
@@ -88,7 +88,7 @@ def _read_table(file: TextFile) -> Iterator[_Result]:
             raise InputError(f"{file.path} has {len(captions)} captions for {name!r}. {_FORMATS}")
         else:
             image, caption = (_FORMULA_GUARD.sub("", cell) for cell in (name, captions[0].strip()))
-            yield image, caption, str(file.path)
+            yield symbols_as_controls(image), caption, str(file.path)
     warn_of(f"{file.path}: rows with no image or caption, left out", notes)
 
 
@@ -98,6 +98,6 @@ def _read_folder(folder: Path) -> Iterator[_Result]:
     texts = sidecars.by_stem(files)
     pairs = sidecars.pair_sidecars(files) or texts
     warn_of("Text files beside no image, left out", sorted({*texts.values()} - {*pairs.values()}))
-    for record in sidecars.read_sidecars(folder, pairs):
+    for record in sidecars.read_sidecars(folder, pairs, whole=False):
         for caption in record.captions:
             yield record.name, caption, str(folder / pairs[record.name])

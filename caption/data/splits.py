@@ -51,12 +51,17 @@ class HashSplit:
         self._train = range(val, len(hashes) - test)
 
     def select(self, names: Collection[str], split: str) -> set[str]:
-        """Return the `names` in `split`. A part that none falls in takes the nearest image."""
+        """Return the `names` in `split`. If none falls in train or val, it takes the nearest image.
+
+        Test never does, since a model may have been trained on that image.
+        """
         ranked = sorted((name for name in names if name in self._rank), key=self._rank.__getitem__)
         total = len(ranked)
         val = sum(self._rank[name] < self._train.start for name in ranked)
         test = sum(self._rank[name] >= self._train.stop for name in ranked)
         own = _part(ranked, val, test, split)
+        if split == "test":
+            return set(own)
         if total >= self._parts and not self._is_selection(total, val, test):
             val, test = self._fill(total, val, test)
         # One image alone may be the results for a part that took its nearest image.

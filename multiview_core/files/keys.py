@@ -16,6 +16,9 @@ _FEATURE_SUFFIXES = (".npz", ".npy", ".pth", ".pt")
 _COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_)?(\d{12})", re.ASCII)
 _BARE_ID = re.compile(r"0|[1-9]\d{0,11}", re.ASCII)
 _COUNTER = re.compile(r".|\D*\d{1,6}\D?")  # 1, IMG_0042, photo (3): such stems recur everywhere
+_CONTROLS = {0x2400 + code: code for code in range(0x20)} | {0x2421: 0x7F}
+_SYMBOLS: dict[int, int | str] = {code: symbol for symbol, code in _CONTROLS.items()}
+_SYMBOLS |= {code: f"\\x{code:x}" for code in range(0x80, 0xA0)}  # these have no symbols
 
 
 class _Path(NamedTuple):
@@ -59,6 +62,15 @@ def show_keys(keys: Iterable[object]) -> str:
     """Quote the first few keys, so that stray spaces and `1` against `'1'` can be seen."""
     first = [repr(key) for key in islice(keys, 4)]
     return ", ".join(first[:3] + ["..."] * (len(first) > 3)) or "none"
+
+
+def controls_as_symbols(text: str) -> str:
+    """Show control characters as Unicode's symbols for them, such as ␛, which no terminal obeys."""
+    return text.translate(_SYMBOLS)
+
+
+def symbols_as_controls(text: str) -> str:
+    return text.translate(_CONTROLS)
 
 
 def _loose_pairs(names: list[_Path], keys: list[_Path]) -> Iterable[tuple[str | int, str]]:

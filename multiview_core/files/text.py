@@ -21,14 +21,13 @@ _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "c
 _MAX_CHAOS = 0.7
 
 
-def read_text(path: Path, *, file_names: bool = False) -> str:
-    """Read a file as `decode_text` does, unless it is above the limit on size."""
+def read_text(path: Path, *, file_names: bool = False, limit: int | None = None) -> str:
+    """Read a file as `decode_text` does, unless it is above the `limit` in bytes."""
+    limit = limit or MAX_TEXT_BYTES
     try:
-        if path.stat().st_size > MAX_TEXT_BYTES:
-            raise InputError(
-                f"{path} is above the limit of {MAX_TEXT_BYTES >> 30} GiB for a text file. "
-                "Split it, and give each part."
-            )
+        if path.stat().st_size > limit:
+            size = f"{limit >> 30} GiB" if limit >> 30 else f"{limit >> 20} MiB"
+            raise InputError(f"{path} is above the limit of {size} for a file of its kind.")
         return decode_text(path.read_bytes(), str(path), file_names=file_names)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
@@ -49,7 +48,7 @@ def decode_text(content: bytes, origin: str, *, file_names: bool = False) -> str
     elif encoding is None:
         raise InputError(
             f"{origin} is not text in UTF-8, UTF-16 or Windows-1252, or it holds NUL bytes. Save "
-            "it as UTF-8. Unpack an archive, and save a spreadsheet or Parquet file as CSV or JSON."
+            "it as UTF-8. Unpack an archive, and save a spreadsheet as CSV."
         )
     else:
         text = readings[encoding]

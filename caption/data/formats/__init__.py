@@ -1,15 +1,16 @@
 """One reader for each format of captions. To add a format, write a reader and list it below.
 
 A reader takes a `TextFile` and returns its records, or None if the file is in another format.
-Sidecars and tars are not single text files, so `caption.data.folders` calls their readers.
+Sidecars, tars and Parquet files are not single text files, so they are known by their names.
 """
 
 from pathlib import Path
 
 from caption.data.columns import Columns
-from caption.data.formats import flickr, json_files, tables, webdataset
+from caption.data.formats import flickr, json_files, parquet, tables, webdataset
 from caption.data.records import NotCaptionsError, ParsedFile, TextFile
 from caption.data.splits import split_in_name
+from multiview_core.files.parquet import is_parquet_name
 from multiview_core.files.text import read_text
 
 READERS = (
@@ -26,6 +27,8 @@ READERS = (
 
 
 def read_file(path: Path, columns: Columns) -> ParsedFile:
+    if is_parquet_name(path):
+        return parquet.read_parquet(path, columns, path.name)
     return parse_file(TextFile(path, read_text(path), columns))
 
 

@@ -1,5 +1,6 @@
 """Captions in JSON: COCO, Karpathy, lists of records, JSON Lines, and maps from image to text."""
 
+import json
 import math
 import re
 from collections.abc import Iterable
@@ -9,6 +10,7 @@ from typing import Any, TypeGuard
 
 from caption.data.columns import Columns, parse_split
 from caption.data.records import CaptionRecord, NotCaptionsError, ParsedFile, TextFile, warn_of
+from caption.data.splits import SPLITS
 from multiview_core.errors import InputError
 from multiview_core.files.keys import is_image_name, show_keys
 from multiview_core.files.text import parse_json
@@ -20,7 +22,7 @@ _JSON_LINES = re.compile(r"\s*\{[^\n]*\}[ \t]*\n\s*[^\s,\]}]")
 
 
 def read_json_lines(file: TextFile) -> ParsedFile | None:
-    return _read_records(file, json_lines(file)) if is_json_lines(file) else None
+    return read_records(file, json_lines(file)) if is_json_lines(file) else None
 
 
 def read_coco(file: TextFile) -> ParsedFile | None:
@@ -29,7 +31,7 @@ def read_coco(file: TextFile) -> ParsedFile | None:
     if not _is_table(annotations) or "image_id" not in annotations[0]:
         return None
     by_id = replace(file, columns=Columns("image_id", file.columns.caption))
-    found = _read_records(by_id, objects(annotations, f"{file.path}, annotation")).records
+    found = read_records(by_id, objects(annotations, f"{file.path}, annotation")).records
     images = _coco_images(file)
     if images:
         unlisted = [record.id for record in found if record.name not in images]
@@ -52,25 +54,53 @@ def _coco_images(file: TextFile) -> dict[str, CaptionRecord]:
 
 
 def read_image_map(file: TextFile) -> ParsedFile | None:
-    """Read `{"a.jpg": ["A dog runs.", "A wet dog."]}`."""
+    """Read `{"a.jpg": ["A dog runs.", "A wet dog."]}`, whose keys may also be stems or ids."""
     data = file.json
-    if not (data and isinstance(data, dict) and all(map(is_image_name, data))):
+    if not (data and isinstance(data, dict)):
+        return None
+    if not all(map(is_image_name, data)) and not _is_map_by_id(file, data):
         return None
     records = [
-        CaptionRecord(name, captions_in(data[name], f"{file.path}, {name}")) for name in data
+        CaptionRecord(name, captions_in(value, f"{file.path}, {name}"))
+        for name, value in _entries(file.text)
     ]
     return ParsedFile(file.path, records)
 
 
+def _is_map_by_id(file: TextFile, data: dict[str, Any]) -> bool:
+    """Tell a map of captions from one record, from lists of records and from a file of settings."""
+    if file.columns.find(list(data)) or not SPLITS.keys().isdisjoint(data):
+        return False
+    if any(_is_table(it) and file.columns.find(list(it[0])) for it in data.values()):
+        return False
+    try:
+        texts = [" ".join(captions_in(value, "")) for value in data.values()]
+    except InputError:
+        return False
+    return 2 * sum(" " in text or not text.isascii() for text in texts) > len(texts)
+
+
+def _entries(text: str) -> list[tuple[str, Any]]:
+    """Return the outermost object's entries, among which a repeated key stays."""
+    last: list[tuple[str, Any]] = []
+
+    def note(entries: list[tuple[str, Any]]) -> dict[str, Any]:
+        last[:] = entries
+        return dict(entries)
+
+    json.loads(text, object_pairs_hook=note, strict=False)
+    return last
+
+
 def read_record_list(file: TextFile) -> ParsedFile | None:
-    """Read one record, or a list that is bare or under a key such as Karpathy's `images`."""
+    """Read one record, or lists that are bare, under the splits' names or under one other key."""
     if (data := file.json) is None:
         return None
     if isinstance(data, dict):
         data = _unwrap(file, data)
     if not _is_table(data):
         raise NotCaptionsError(f"{file.path} holds no objects with an image and a caption.")
-    return _read_records(file, objects(data, f"{file.path}, record"))
+    return read_records(file, objects(data, f"{file.path}, record"))
 
 
 def _unwrap(file: TextFile, data: dict[str, Any]) -> list[Any]:
@@ -79,30 +109,41 @@ def _unwrap(file: TextFile, data: dict[str, Any]) -> list[Any]:
     tables = {key: value for key, value in data.items() if _is_table(value)}
     if "images" in tables or len(tables) == 1:
         return tables.get("images") or tables.popitem()[1]
+    if tables and tables.keys() <= SPLITS.keys():
+        return [
+            {"split": split} | item
+            for split, items in tables.items()
+            for _, item in objects(items, f"{file.path}, {split} record")
+        ]
     raise NotCaptionsError(
         f"{file.path} holds no captions: it is neither COCO nor Karpathy JSON, nor a list of "
         f"records. Its fields are {show_keys(data)}."
     )
 
 
-def _read_records(file: TextFile, items: Objects) -> ParsedFile:
+def read_records(file: TextFile, items: Objects) -> ParsedFile:
     find = cache(file.columns.find)
-    records, unusable, has_captions = [], [], False
+    records, unusable, flagged, has_captions = [], [], [], False
     for where, item in items:
         found, values = find(tuple(item)), list(item.values())
-        if found is None or values[found.image] in (None, ""):
+        if found is None or values[found.image] in (None, "", []):
             unusable.append(where)
             continue
         has_captions |= bool(found.captions)
-        image = identifier(values[found.image], where)
         captions = tuple(text for at in found.captions for text in captions_in(values[at], where))
+        if item.get("is_rejected") is True or item.get("is_precanned") is True:  # as in VizWiz
+            flagged.append(where)
+            captions = ()
         split = None if found.split is None else parse_split(values[found.split], where)
-        id = item.get("cocoid", item.get("image_id"))
-        id = image if id in (None, "") else identifier(id, where)
-        records.append(CaptionRecord(str(image), captions, split, id))
+        named, id = values[found.image], item.get("cocoid", item.get("image_id"))
+        for image in named if isinstance(named, list) else [named]:
+            image = identifier(image, where)
+            own = image if id in (None, "") else identifier(id, where)
+            records.append(CaptionRecord(str(image), captions, split, own))
     if not records:
         raise NotCaptionsError(file.columns.explain(file.path, item))
     warn_of("Records without an image or a caption, left out", unusable)
+    warn_of("Captions marked is_rejected or is_precanned, left out", flagged)
     return ParsedFile(file.path, records, is_split_list=not has_captions)
 
 
@@ -144,8 +185,14 @@ def identifier(value: Any, where: str) -> int | str:
 
 
 def captions_in(value: Any, where: str) -> tuple[str, ...]:
-    """Return the captions in a JSON value: a text, one of Karpathy's sentences, or a list."""
+    """Return the captions in a JSON value: a text, one of Karpathy's sentences, or a list.
+
+    Of a conversation, as LLaVA keeps them, the caption is the assistant's first turn.
+    """
     items = value if isinstance(value, list) else [value]
+    if _is_table(items) and "from" in items[0]:
+        turns = (turn for _, turn in objects(items, f"{where}, turn"))
+        items = [it.get("value") for it in turns if it.get("from") in ("gpt", "assistant")][:1]
     return tuple(_caption(item, where) for item in items)
 
 

@@ -60,9 +60,14 @@ def _cells(lines: list[str], index: int, delimiter: str) -> tuple[list[str], int
             return _cells([line.rstrip(" ")], 0, delimiter)
         return [unquote(cell) for cell in line.split(delimiter)], 1
     # An unclosed quote must not swallow the rows up to the next one.
-    if any(names_images(cell.partition("\n")[2]) for cell in cells):
+    if any(_is_row(it, delimiter) for cell in cells if "\n" in cell for it in cell.split("\n")):
         return line.split(delimiter), 1
     return cells, reader.line_num
+
+
+def _is_row(line: str, delimiter: str) -> bool:
+    cells = [cell.strip(' "') for cell in line.split(delimiter)]
+    return is_data(cells) or (len(cells) > 1 and re.search(r"\S#\d+\Z", cells[0]) is not None)
 
 
 def unquote(cell: str) -> str:

@@ -1,5 +1,6 @@
-"""Sidecars: a file `x.txt` or `x.jpg.txt` beside `x.jpg`, with one caption a line."""
+"""Sidecars: a file `x.txt`, `x.jpg.txt` or `x.caption` beside `x.jpg`, with one caption a line."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -7,6 +8,9 @@ from pathlib import Path
 from caption.data.records import CaptionRecord, warn_of
 from multiview_core.files.keys import is_image_name
 from multiview_core.files.text import read_text
+
+WHOLE = "whole"
+"""As `--caption-column`, this makes each sidecar one caption."""
 
 
 def by_stem(files: Iterable[str], suffix: str = ".txt") -> dict[str, str]:
@@ -24,13 +28,27 @@ def pair_sidecars(files: Collection[str], suffix: str = ".txt") -> dict[str, str
     }
 
 
-def read_sidecars(folder: Path, pairs: dict[str, str]) -> list[CaptionRecord]:
+def choose_sidecars(folder: Path, files: Collection[str]) -> dict[str, str]:
+    """Pair images with the commoner kind of sidecar. Where both are used, `.txt` holds tags."""
+    kinds = pair_sidecars(files, ".caption"), pair_sidecars(files)
+    chosen, other = sorted(kinds, key=len, reverse=True)
+    warn_of(f"{folder} has both .caption and .txt sidecars. Files passed over", other.values())
+    return chosen
+
+
+def read_sidecars(folder: Path, pairs: dict[str, str], whole: bool) -> list[CaptionRecord]:
     uses = Counter(pairs.values())
     sharing = [image for image, sidecar in pairs.items() if uses[sidecar] > 1]
     warn_of(f"{folder}: images that share a sidecar, and each get its captions", sharing)
-    return [
-        CaptionRecord(image, caption_lines(read_text(folder / pairs[image]))) for image in pairs
-    ]
+    texts = {image: read_text(folder / pairs[image]).strip() for image in pairs}
+    if whole:
+        return [CaptionRecord(image, (" ".join(text.split()),)) for image, text in texts.items()]
+    warn_of(
+        f"{folder}: sidecars with paragraphs, read as one caption a line (with --caption-column "
+        f"{WHOLE}, each file is one caption)",
+        [pairs[image] for image, text in texts.items() if re.search(r"\n\s*\n", text)],
+    )
+    return [CaptionRecord(image, caption_lines(text)) for image, text in texts.items()]
 
 
 def caption_lines(text: str) -> tuple[str, ...]:

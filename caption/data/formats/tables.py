@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -11,6 +12,10 @@ from caption.data.records import CaptionRecord, NotCaptionsError, ParsedFile, Te
 from caption.data.splits import SPLITS
 from multiview_core.errors import InputError
 from multiview_core.files.keys import is_image_name, show_keys
+
+_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_LIST = re.compile(rf"\[(?:(?:{_STRING})[,\s]*+)++\]")
+_ID = re.compile(r"\S*\d\S*")
 
 
 def read_with_header(file: TextFile) -> ParsedFile | None:
@@ -35,10 +40,12 @@ def read_without_header(file: TextFile) -> ParsedFile | None:
     if not head:
         return None
     start, first = head[0]
-    if not rows.is_data(first):
-        raise NotCaptionsError(file.columns.explain(file.path, map(str.strip, first)))
     body = (row for row in rows.read_rows(file.lines, delimiter) if row[0] >= start)
-    return _read_body(file, body, delimiter, _infer_columns(file, head))
+    if rows.is_data(first):
+        return _read_body(file, body, delimiter, _infer_columns(file, head))
+    if len(first) == 2 and _ID.fullmatch(first[0].strip()) and " " in first[1].strip():
+        return _read_body(file, body, delimiter, ColumnPositions(0, (1,), None, 2))
+    raise NotCaptionsError(file.columns.explain(file.path, map(str.strip, first)))
 
 
 def _infer_columns(file: TextFile, head: list[rows.Row]) -> ColumnPositions:
@@ -68,7 +75,7 @@ def _infer_columns(file: TextFile, head: list[rows.Row]) -> ColumnPositions:
 def _read_body(
     file: TextFile, body: Iterable[rows.Row], delimiter: str, found: ColumnPositions
 ) -> ParsedFile:
-    records, unusable, joined = [], [], []
+    records, unusable, joined, spanning = [], [], [], []
     for number, cells in body:
         where = f"{file.path}, line {number}"
         if len(cells) > found.width:
@@ -82,10 +89,12 @@ def _read_body(
         cells += [""] * (found.width - len(cells))
         if cells[found.image].strip():
             records.append(_record(cells, found, where))
+            spanning += [f"line {number}" for text in records[-1].captions if "\n" in text.strip()]
         else:
             unusable.append(f"line {number}")
     warn_of(f"{file.path}: lines without an image's name, left out", unusable)
     warn_of(f"{file.path}: {rows.EXTRA_CELLS}", joined)
+    warn_of(f"{file.path}: quoted captions that span lines, as an unclosed quote would", spanning)
     return ParsedFile(file.path, records, is_split_list=not found.captions)
 
 
@@ -98,12 +107,10 @@ def _record(cells: list[str], found: ColumnPositions, where: str) -> CaptionReco
 
 
 def _unpack(cell: str) -> list[str]:
-    """Return a cell's captions. pandas writes a list of them as `['one', 'two']`."""
-    text = cell.strip()
-    if text.startswith(("['", '["')) and text.endswith("]"):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                items = parse(text)
-                if all(isinstance(item, str) for item in items):
-                    return list(items)
+    """Return a cell's captions. pandas writes a list as `['one', 'two']`, NumPy without commas."""
+    if _LIST.fullmatch(text := cell.strip()):
+        with suppress(ValueError):
+            return json.loads(text)
+        with suppress(ValueError, SyntaxError):
+            return [ast.literal_eval(item) for item in re.findall(_STRING, text)]
     return [cell]

@@ -119,6 +119,13 @@ def test_few_images_fill_every_part_and_select_again(seed, count, unmatched):
     captions, keys = with_splits(dict.fromkeys(names)), names[:count]
     if unmatched:  # images all in one held-out part can only be taken for that part's results
         assume(not any(set(keys) <= set(select(captions, names, s)) for s in ("val", "test")))
-    train, val, test = (select(captions, keys, split) for split in SPLITS)
-    assert sorted(train + val + test) == sorted(keys)
-    assert select(captions, val, "val") == val and select(captions, test, "test") == test
+    train, val = (select(captions, keys, split) for split in ("train", "val"))
+    test = [key for key in select(captions, names, "test") if key in keys]
+    assert train and val and len({*train, *val, *test}) == len(train + val + test)
+    assert select(captions, val, "val") == val
+    if test:
+        assert sorted(train + val + test) == sorted(keys)
+        assert select(captions, keys, "test") == select(captions, test, "test") == test
+    else:  # no other image is ever taken for it
+        with pytest.raises(InputError, match="test"):
+            select(captions, keys, "test")
