@@ -37,7 +37,7 @@ class Packing:
     def pad(self, rows: Tensor) -> Tensor:
         if self.index is not None:
             padded = rows.new_zeros(self.images * self.slots, *rows.shape[1:])
-            rows = padded.index_copy_(0, self.index, rows)
+            rows = padded.index_add_(0, self.index, rows)  # MPS lacks `index_copy` in torch 2.6
         return rows.unflatten(0, (self.images, self.slots))
 
     def pack(self, padded: Tensor) -> Tensor:

@@ -15,14 +15,15 @@ from caption import checks
 from caption.batches import to_device
 from caption.decoding.beam import beam_search
 from caption.decoding.ensemble import EnsembleDecoder
-from caption.decoding.rules import DecodingConfig, Hypothesis
+from caption.decoding.rules import MOST_HYPOTHESES, DecodingConfig, Hypothesis
 from caption.decoding.sampling import sample
 from caption.decoding.workers import side_by_side
+from caption.device_check import check_device
 from caption.models.interface import Captioner
 from caption.saved_model import SavedModel
 from caption.speed.inference import fast_copy
 from extract.store.record import Record
-from multiview_core.errors import InputError, JobError
+from multiview_core.errors import InputError, JobError, is_out_of_memory
 from multiview_core.speed.hardware import autocast
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,7 @@ class SamplingOptions:
 
     def __post_init__(self) -> None:
         checks.at_least(self, 1, "n_best")
+        checks.at_most(self, MOST_HYPOTHESES, "n_best")
         checks.at_least(self, 0, "seed")
         checks.at_least(self, 1e-3, "temperature")
         if not self.sample and (self.temperature, self.seed, self.top_p) != (1, 0, None):
@@ -75,6 +77,7 @@ class CaptionWriter:
     def __init__(
         self, models: Sequence[SavedModel], device: torch.device, dtype: torch.dtype
     ) -> None:
+        check_device(device)
         self.models, self.device, self.dtype = models, device, dtype
         self.tokenizer = ours = models[0].spec.tokenizer
         self._most_images = sys.maxsize
@@ -124,11 +127,13 @@ class CaptionWriter:
         while batch := images[len(found) :][: self._most_images]:
             try:
                 found += side_by_side(search, batch) if self.device.type == "cpu" else search(batch)
-            except torch.OutOfMemoryError:
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
                 if len(batch) == 1:
                     raise JobError(
                         f"{self.device} has too little free memory to caption one image. Use a "
-                        "narrower --beam, or --device cpu."
+                        "narrower --beam, or a device with more memory."
                     ) from None
                 self._most_images = len(batch) // 2
                 log.warning("Out of memory. Going on with batches of %d.", self._most_images)

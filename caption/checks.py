@@ -14,6 +14,12 @@ def at_least(settings: object, minimum: float, *names: str) -> None:
             )
 
 
+def at_most(settings: object, limit: int, *names: str) -> None:
+    for name in names:
+        if (value := getattr(settings, name)) is not None and value > limit:
+            raise InputError(f"The setting {name} is {value:,}, above the limit of {limit:,}.")
+
+
 def fraction(settings: object, *names: str) -> None:
     for name in names:
         if not 0 <= (value := getattr(settings, name)) < 1:

@@ -54,6 +54,13 @@ def run_evaluation(
             *(len(unmatched), len(results), show_keys(unmatched)),
         )
     keys = list(matched) if split is None else references.split(matched, split)
+    if split is not None:
+        whole = references.split({image.name: image for image in references.images}, split)
+        if missing := sorted(set(whole) - {matched[key].name for key in keys}):
+            log.warning(
+                "Images of the %s split with no result, left out of the scores: %d of %d (%s)",
+                *(split, len(missing), len(whole), show_keys(missing)),
+            )
     candidates = [tokenize(results[key]) for key in keys]
     if empty := [key for key, words in zip(keys, candidates, strict=True) if not words]:
         log.warning("Results with no words, scored as such: %d (%s)", len(empty), show_keys(empty))

@@ -1,5 +1,6 @@
 """The `--boxes` file: JSON that maps each key to a list of `[x1, y1, x2, y2]`."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import numpy as np
 from multiview_core.errors import InputError
 from multiview_core.files.keys import match_keys, show_keys
 from multiview_core.files.text import read_json
+
+log = logging.getLogger(__name__)
 
 NO_BOXES = "--boxes gives no box for it"
 
@@ -23,11 +26,18 @@ def read_boxes(path: Path, keys: Sequence[str]) -> dict[str, np.ndarray]:
             f"{path} names none of the images. It has {show_keys(content)}; the images are "
             f"{show_keys(keys)}."
         )
-    return {
+    found = {
         key: _checked(content[name], f"{path}, {name}")
         for name, key in matched.items()
         if content[name] != []
     }
+    if tiny := [key for key, boxes in found.items() if boxes.max() <= 1.05]:
+        log.warning(
+            "%s: the boxes of %d images lie within one pixel (%s). Boxes are in pixels, so "
+            "multiply fractions by the photo's width and height.",
+            *(path, len(tiny), show_keys(tiny)),
+        )
+    return found
 
 
 def _checked(value: object, origin: str) -> np.ndarray:

@@ -16,6 +16,7 @@ from extract.images.pool import decode_ahead
 from extract.resize import Resize
 from extract.store.record import FeatureRangeError, Record, Regions
 from extract.views.base import Picture, View
+from multiview_core.errors import is_out_of_memory
 from multiview_core.jobs.cores import usable_cores
 from multiview_core.jobs.skipped import Skipped
 from multiview_core.speed.hardware import Hardware, autocast
@@ -49,6 +50,8 @@ Extracted = dict[str, Record]
 
 
 class Extractor:
+    _has_warned = False
+
     def __init__(
         self,
         views: Mapping[str, View],
@@ -94,6 +97,7 @@ class Extractor:
         images = iter(images)
         while chunk := list(islice(images, self.batch_size)):
             works = {task: _Work(task, it) for task, it in chunk if isinstance(it, Decoded)}
+            self._warn_of_boxes(works.values())
             for name in self.views:
                 self._run_view(name, works.values())
             for task, decoded in chunk:
@@ -106,6 +110,20 @@ class Extractor:
                         name: Record(task.image.key, regions, size, source)
                         for name, regions in work.regions.items()
                     }
+
+    def _warn_of_boxes(self, works: Iterable[_Work]) -> None:
+        """Warn once if a given box reaches well beyond its photo."""
+        for work in works:
+            boxes, size = work.task.boxes, np.array([work.decoded.width, work.decoded.height] * 2)
+            if boxes is None or self._has_warned:
+                continue
+            if (outside := (abs(boxes - size / 2) > 0.52 * size + 1).any(axis=1)).any():
+                self._has_warned = True
+                log.warning(
+                    "The box %s lies outside %s, which is %d×%d when upright; others may too. "
+                    "Boxes are in pixels of the upright original.",
+                    *(boxes[outside][0].tolist(), work.task.image.key, *size[:2]),
+                )
 
     def _run_view(self, name: str, works: Iterable[_Work]) -> None:
         # Only pictures of one shape share a batch: padding would change their features.
@@ -123,7 +141,7 @@ class Extractor:
         try:
             results = self._forward(name, batch)
         except (MemoryError, RuntimeError) as error:
-            if not _is_out_of_memory(error):
+            if not is_out_of_memory(error):
                 raise
             results = None  # retried outside this block, whose traceback holds the memory
         if results is not None:
@@ -155,9 +173,3 @@ class Extractor:
         if work.task.boxes is None and name in self.box_sources:
             return work.regions[self.box_sources[name]].boxes
         return work.task.boxes
-
-
-def _is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-        words in str(error) for words in ("can't allocate memory", "out of memory")
-    )

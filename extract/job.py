@@ -27,12 +27,12 @@ from extract.recipes import (
     takes_given_boxes,
 )
 from extract.resize import ImageSize
-from extract.store.maintenance import tidy
+from extract.store.maintenance import remove, tidy
 from extract.store.manifest import MODES, ViewInfo
 from extract.store.store import FeatureStore
 from extract.store.writer import SHARD_IMAGES, StoreWriter
 from extract.views.base import BoxRule, View, ViewRequest
-from extract.views.registry import DEFAULT_VIEWS, load_view, view_module
+from extract.views.registry import DEFAULT_VIEWS, load_each, load_view, view_module
 from multiview_core.errors import InputError
 from multiview_core.files.keys import match_keys, show_keys
 from multiview_core.jobs.job_array import JobPart
@@ -142,6 +142,9 @@ def extract_to_store(
             results = start(hardware, config.workers, views)(tasks)
         skipped += _write(results, len(plan), StoreWriter(store, config.shard_size))
     extracted = len(images) - done - len(skipped)
+    if outdated := {item.image for item in skipped}.intersection(planner.changed):
+        log.warning("Removing the old features of %d photos that are now unusable.", len(outdated))
+        remove(store, outdated)
     tidy(store, store.views)
     write_skipped(out, skipped, config.part)
     log_summary("extracted", extracted, done, len(skipped), time.monotonic() - started)
@@ -214,7 +217,7 @@ def _open(
     if store and stored and not (config.views or shaped or config.weights or config.boxes):
         return store, {}, wanted  # a bare command continues with the store's own recipes
 
-    views = {name: config.load(name, stored.get(name), device) for name in wanted}
+    views = load_each(wanted, lambda name: config.load(name, stored.get(name), device))
     mode = store.mode if store else config.mode or "amv"
     best = max(wanted, key=lambda name: views[name].rank)
     primary = store.primary if store else config.primary or best

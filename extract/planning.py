@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from extract.boxes import NO_BOXES
-from extract.images.decode import UnreadableImage, read_file
+from extract.images.identity import PresentPhoto
 from extract.images.listing import ImageFile
-from extract.images.location import size_and_time
 from extract.recipes import takes_given_boxes
 from extract.store.index import IndexEntry
-from extract.store.record import SourceFile, boxes_hash
+from extract.store.record import boxes_hash
 from extract.store.store import FeatureStore
 from multiview_core.files.keys import show_keys
 from multiview_core.jobs.progress import tracked
@@ -54,12 +53,14 @@ class Planner:
     def _missing_views(self, image: ImageFile) -> tuple[str, ...] | Skipped:
         """Return the views that were never made or are lost, or all if the image changed."""
         entries = {view: table.entry(image.key) for view, table in self._tables.items()}
-        unchanged = _Comparison(image.path)
+        photo = PresentPhoto(image.path)
         given = None if self._boxes is None else self._boxes.get(image.key)
         if self._boxes is not None and given is None:
             return Skipped(image.key, NO_BOXES)
 
-        if any(e and e.source.digest and not unchanged(e.source) for e in entries.values()):
+        if any(
+            e and e.source.digest and photo.matches(e.source) is False for e in entries.values()
+        ):
             self.changed.append(image.key)
         missing: list[str] = []
         for view, entry in entries.items():  # the primary comes first
@@ -69,7 +70,7 @@ class Planner:
                     return Skipped(image.key, f"the imported primary {view} has no boxes for it")
             elif (was_made or view in self._wanted) and not (
                 entry
-                and unchanged(entry.source)
+                and photo.matches(entry.source)
                 and self._boxes_hold(view, entries, missing, given)
             ):
                 missing.append(view)
@@ -103,22 +104,3 @@ class Planner:
             return True
         primary = None if self._primary in missing else entries.get(self._primary or "")
         return primary is not None and entry.boxes_hash == primary.boxes_hash
-
-
-class _Comparison:
-    """Tells whether a file is what a record was made from, reading it at most once."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._digest: str | None = None
-
-    def __call__(self, source: SourceFile) -> bool:
-        if (now := size_and_time(self._path)) is None or now[0] != source.size:
-            return False
-        if now[1] == source.mtime_ns:
-            return True
-        try:
-            self._digest = self._digest or read_file(self._path)[1].digest
-        except UnreadableImage:
-            return False
-        return self._digest == source.digest

@@ -34,6 +34,7 @@ def describe_view(
     provenance = {
         "weights_path": str(view.weights.path),
         "weights_bytes": view.weights.size,
+        "weights_commit": view.weights.commit,
         "precision": str(view.precision(hardware)).removeprefix("torch."),
         "device": hardware.device.type,
         "versions": versions,
@@ -60,7 +61,8 @@ def recorded_weights(info: ViewInfo) -> WeightsFile | None:
     if info.imported:
         return None
     path, size = info.provenance.get("weights_path", ""), info.provenance.get("weights_bytes", -1)
-    return WeightsFile(Path(path), info.recipe["weights"], size)
+    commit = str(info.provenance.get("weights_commit", ""))
+    return WeightsFile(Path(path), info.recipe["weights"], size, commit)
 
 
 def rebuild_view(info: ViewInfo, weights: Path | None, device: torch.device) -> View:

@@ -80,7 +80,9 @@ def run_pipeline(
     basis += [keys, photo_hashes, split, beam]
     if not steps.is_current(results, basis):
         flags = {"captions": captions, "split": split, **columns, **hardware}
-        caption_images(out=results, overwrite=overwrite or steps.knows(results), **shared, **flags)
+        replaces = overwrite or steps.knows(results)
+        steps.record(results, None)  # or after a stop, a part would pass for the earlier whole
+        caption_images(out=results, overwrite=replaces, **shared, **flags)
         steps.record(results, basis)
 
     log.info("Step 4: scoring.")

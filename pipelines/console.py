@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
+from multiview_core.files.keys import controls_as_symbols
 from multiview_core.jobs import progress
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ class _Handler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        _write_line(prefix + controls_as_symbols(record.getMessage()))
 
 
 class _JsonHandler(logging.Handler):
@@ -53,11 +54,20 @@ class _JsonHandler(logging.Handler):
         }
         if record.exc_info:
             line["traceback"] = logging.Formatter().formatException(record.exc_info)
-        sys.stderr.write(json.dumps(line) + "\n")  # one write, as processes may share a log
+        _write_line(json.dumps(line))
+
+
+def _write_line(line: str) -> None:
+    try:
+        sys.stderr.write(line + "\n")  # one write, as processes may share a log
         sys.stderr.flush()
+    except OSError:  # whoever read the log has gone, and the job can do without
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def set_up(as_json: bool = False) -> None:
+    if sys.stderr is None:  # it was closed, and the next file to be opened would take its number
+        sys.stderr = open(os.devnull, "w")  # noqa: PTH123, SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

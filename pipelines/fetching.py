@@ -5,19 +5,25 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import torch
 from huggingface_hub import constants
 
 from caption.saved_model import ModelSpec
 from extract.recipes import rebuild_view
 from extract.store.manifest import ViewInfo
 from extract.views.base import ViewRequest
-from extract.views.registry import load_view, view_module
+from extract.views.registry import load_each, load_view, view_module
 from multiview_core.errors import InputError
 from multiview_core.files.atomic import atomic_path
 from multiview_core.files.paths import PathName
 from multiview_core.speed.hardware import CPU
-from multiview_core.weights.search import NO_WEIGHTS, WeightsFile, WeightsSearch, cache_folder
+from multiview_core.weights.search import (
+    NO_WEIGHTS,
+    WeightsFile,
+    WeightsSearch,
+    cache_folder,
+    checkpoint_files,
+)
+from pipelines.default_model import default_model
 from pipelines.model_names import find_models
 from pipelines.training import fetch_glove
 
@@ -39,7 +45,9 @@ def fetch_weights(
     backbones = list(dict.fromkeys(backbones or ()))
     for name in backbones:
         view_module(name)  # so that a typo costs no download
-    recipes = _recipes(find_models(model)) if model or not (backbones or glove) else []
+    if not (model or backbones or glove):
+        model = default_model(weights=weights)
+    recipes = _recipes(find_models(model or ()))
     given = {name: Path(path) for name, path in (weights or {}).items()}
     if unknown := given.keys() - {info.name for info in recipes}:
         raise InputError(
@@ -47,17 +55,14 @@ def fetch_weights(
             "find a file of your own in the cache, by its hash. Give it to the job instead."
         )
 
-    files = [(name, it.path) for name in backbones if (it := _load(name, CPU)) != NO_WEIGHTS]
+    views = load_each(backbones, lambda it: load_view(ViewRequest(it, WeightsSearch(it), CPU)))
+    files = [(name, it.weights.path) for name, it in views.items() if it.weights != NO_WEIGHTS]
     for info in recipes:
         if (found := rebuild_view(info, given.get(info.name), CPU).weights) != NO_WEIGHTS:
             files.append((info.name, found.path if info.imported else _cached(found)))
     if glove:
         files.append(("glove", fetch_glove()))
     return list(dict.fromkeys(files))
-
-
-def _load(name: str, device: torch.device) -> WeightsFile:
-    return load_view(ViewRequest(name, WeightsSearch(name), device)).weights
 
 
 def _recipes(models: Sequence[Path]) -> list[ViewInfo]:
@@ -81,6 +86,7 @@ def _cached(weights: WeightsFile) -> Path:
     copy = cache_folder().absolute() / weights.sha256[:16] / weights.path.name
     if not (copy.is_file() and WeightsFile.at(copy).sha256 == weights.sha256):
         log.info("Copying %s to the cache.", weights.path)
-        with atomic_path(copy) as partial:
-            shutil.copyfile(weights.path, partial)
+        for file in reversed(checkpoint_files(weights.path)):  # any index goes last
+            with atomic_path(copy.with_name(file.name)) as partial:
+                shutil.copyfile(file, partial)
     return copy

@@ -23,9 +23,9 @@ from typing import Any
 
 from extract.cluster import Item, Result, Start
 from multiview_core.errors import InputError, JobError
-from multiview_core.jobs.cores import usable_cores
+from multiview_core.jobs.cores import check_workers, usable_cores
 from multiview_core.speed import asked_precision
-from multiview_core.speed.hardware import Hardware
+from multiview_core.speed.hardware import Hardware, gpu_count
 from pipelines.console import quieten_libraries
 from pipelines.process import keep_freed_memory
 
@@ -82,10 +82,10 @@ class RayCluster:
             raise InputError(
                 f"With --ray, --device is cpu or cuda, not {device}: Ray assigns GPUs."
             )
-        has_gpu = any(node.get("GPU", 0) >= 1 for node in alive.values())
-        on_gpu = device == "cuda" or (has_gpu and device != "cpu")
+        with_cuda = {} if device == "cpu" else _with_cuda(alive)
+        on_gpu = device == "cuda" or bool(with_cuda)
         kind, unit = ("cuda", "GPU") if on_gpu else ("cpu", "CPU")
-        usable = {name: node for name, node in alive.items() if node.get(unit, 0) >= 1}
+        usable = with_cuda if on_gpu else {k: it for k, it in alive.items() if it.get(unit, 0) >= 1}
         nodes = list(usable.values())
         if not nodes:
             raise InputError(f"No node of the Ray cluster offers a {unit}. Add one that does.")
@@ -134,19 +134,30 @@ class RayCluster:
                 ray.kill(actor)
 
 
+def _with_cuda(nodes: Mapping[str, Any]) -> dict[str, Any]:
+    """Ray's resource `GPU` also stands for Apple's, and for one that a CPU build cannot use."""
+    offering = [name for name, node in nodes.items() if node.get("GPU", 0) >= 1]
+    counts = _ask(offering, gpu_count, gpus=1)
+    if idle := counts.count(0):
+        log.warning("Ray lists GPUs on %d node(s) where torch cannot use CUDA.", idle)
+    return {name: nodes[name] for name, count in zip(offering, counts, strict=True) if count}
+
+
 def _common_hardware(device: str, precision: str | None, nodes: Iterable[str]) -> Hardware:
     """Ask each node for its precision, which only it can tell. Where they differ, it is fp32."""
+    gpus = int(device == "cuda")
+    first, *others = set(_ask(nodes, lambda: Hardware.choose(device, precision), gpus))
+    return Hardware(first.device, default_precision=True) if others else first
+
+
+def _ask(nodes: Iterable[str], question: Callable[[], Result], gpus: int) -> list[Result]:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    asking: Any = ray.remote(num_cpus=0, num_gpus=int(device == "cuda"))(
-        lambda: Hardware.choose(device, precision)
-    )
+    asking: Any = ray.remote(num_cpus=0, num_gpus=gpus)(question)
     places = (NodeAffinitySchedulingStrategy(node, soft=True) for node in nodes)
-    answers = [asking.options(scheduling_strategy=it).remote() for it in places]
     with _own_errors():
-        first, *others = set(ray.get(answers))
-    return Hardware(first.device, default_precision=True) if others else first
+        return ray.get([asking.options(scheduling_strategy=it).remote() for it in places])
 
 
 def _next_results(pool: Any) -> list[Any]:
@@ -185,6 +196,7 @@ def open_cluster(
 ) -> Iterator[RayCluster | None]:
     """Connect to the cluster that `--ray` names. `True` or `""` means the one that this process is
     connected to, else `$RAY_ADDRESS`, else a new one on this machine for the job's duration."""
+    check_workers(decoders)
     if address is None or address is False:
         yield None
         return

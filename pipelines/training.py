@@ -15,23 +15,29 @@ from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
 from multiview_core.files.paths import PathName, as_paths
 from multiview_core.speed import asked_precision
-from multiview_core.weights.download import download
+from multiview_core.weights.download import MIRROR_VARIABLE, download
 from multiview_core.weights.search import cache_folder
 from pipelines.model_names import find_models
 
 if TYPE_CHECKING:
     from multiview_core.speed.hardware import Hardware
 
-GLOVE_URL = "https://huggingface.co/stanfordnlp/glove/resolve/main/glove.6B.zip"
-
 
 def fetch_glove() -> Path:
+    from huggingface_hub import constants
+
+    path = cache_folder() / "glove.6B.zip"
+    advice = (
+        "Get glove.6B.zip from https://nlp.stanford.edu/projects/glove/ and pass it as --glove "
+        "FILE, or train without it: --set embedding=random --set tune_embedding=always."
+    )
+    if constants.HF_HUB_OFFLINE and not (path.is_file() or os.environ.get(MIRROR_VARIABLE)):
+        raise InputError(f"GloVe is not in the cache, and $HF_HUB_OFFLINE is set. {advice}")
     return download(
-        GLOVE_URL,
-        cache_folder() / "glove.6B.zip",
+        f"{constants.ENDPOINT}/stanfordnlp/glove/resolve/main/{path.name}",
+        path,
         what="GloVe (glove.6B.zip)",
-        advice="Get glove.6B.zip from https://nlp.stanford.edu/projects/glove/ and pass it as "
-        "--glove FILE, or train without it: --set embedding=random --set tune_embedding=always.",
+        advice=advice,
         check=lambda path: read_glove(path, ()),
     )
 
@@ -112,10 +118,12 @@ def _own_device(name: str | None) -> str | None:
     """Return `--device` as it holds for this process: under `torchrun`, each takes its own GPU."""
     import torch
 
+    from multiview_core.speed.hardware import gpu_count
+
     if (rank := local_rank()) is None:
         return name
     processes = int(os.environ.get("LOCAL_WORLD_SIZE", rank + 1))
-    if (gpus := torch.cuda.device_count()) and name in (None, "auto", "cuda"):
+    if (gpus := gpu_count()) and name in (None, "auto", "cuda"):
         if processes > gpus:
             raise InputError(
                 f"torchrun started {processes} processes on a machine with {gpus} GPU(s). Use "

@@ -1,14 +1,18 @@
 """A file host on the loopback interface, with the faults of real ones."""
 
 import threading
+import time
 import zlib
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import Mock
+
+from huggingface_hub import close_session, constants
 
 
 class FileServer(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, handler=None):
+        super().__init__(("127.0.0.1", 0), handler or Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files = {}
         self.content_type = "application/octet-stream"
@@ -45,18 +49,65 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in dict(headers, **{"Content-Length": len(content)}).items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(content[:cut])
+        self.wfile.write(content[:cut] if self.command == "GET" else b"")
 
     def log_message(self, *arguments):
         pass
 
 
+class Hub(FileServer):
+    """The Hugging Face hub, where every name is that of one repository."""
+
+    def __init__(self):
+        super().__init__(HubHandler)
+        self.commits, self.failing = {}, {}
+
+    def commit(self, files):
+        self.main = f"{len(self.commits) + 1:040x}"
+        self.commits[self.main] = files
+        return self.main
+
+
+class HubHandler(Handler):
+    def do_GET(self):
+        hub = self.server
+        revision, _, name = self.path.partition("/resolve/")[2].partition("/")
+        commit = hub.main if revision == "main" else revision
+        if name in hub.failing:
+            return self.answer(hub.failing[name])
+        if commit not in hub.commits:
+            return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
+        if (content := hub.commits[commit].get(name)) is None:
+            return self.answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
+        headers = {"ETag": f'"{zlib.crc32(content)}"', "X-Repo-Commit": commit}
+        return self.answer(200, headers, content)
+
+    do_HEAD = do_GET
+
+
 @contextmanager
-def serve(monkeypatch):
+def serve_hub(monkeypatch, cache):
+    with serve(monkeypatch, Hub) as hub:
+        template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr("huggingface_hub.utils._http.time", Mock(wraps=time, sleep=Mock()))
+        close_session()  # its client has read the variables for proxies
+        try:
+            yield hub
+        finally:
+            close_session()
+
+
+@contextmanager
+def serve(monkeypatch, kind=FileServer):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("MULTIVIEW_CAPTION_MIRROR", raising=False)
     monkeypatch.setattr("multiview_core.weights.download.RETRY.backoff_factor", 0)
-    with FileServer() as server:
+    with kind() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

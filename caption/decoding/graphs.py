@@ -54,7 +54,9 @@ def run_and_record(
             first = step()  # also lets the libraries set themselves up, which they can't in a graph
             # The threads that load batches go on pinning memory.
             pool = None if previous is None else previous.pool()
-            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+            # The first capture makes tensors that later ones write to (pytorch/pytorch#166792).
+            with torch.inference_mode(False):
+                graph.capture_begin(pool=pool, capture_error_mode="thread_local")
             try:
                 output = step()
             finally:

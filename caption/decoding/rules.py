@@ -7,6 +7,8 @@ from caption import checks
 from caption.text.tokenizer import Tokenizer
 from multiview_core.errors import InputError
 
+MOST_HYPOTHESES, MOST_WORDS = 10_000, 10_000
+
 
 @dataclass(frozen=True)
 class DecodingConfig:
@@ -23,6 +25,8 @@ class DecodingConfig:
     def __post_init__(self) -> None:
         checks.at_least(self, 1, "beam", "min_length", "max_length")
         checks.at_least(self, 0, "length_penalty", "no_repeat_ngram")
+        checks.at_most(self, MOST_HYPOTHESES, "beam")
+        checks.at_most(self, MOST_WORDS, "max_length", "no_repeat_ngram")
         if self.length_penalty > 10:
             raise InputError(f"A length penalty is from 0 to 10, not {self.length_penalty}.")
         if self.min_length > self.max_length:

@@ -49,6 +49,8 @@ class Attention(nn.Module):
 
     def attend(self, queries: Tensor, attended: KeyValues, dropout: float) -> Tensor:
         """Eq. 1: softmax(Q Kᵀ / √E) V."""
+        if queries.shape[2] <= 8:  # or MPS reads the first image's (pytorch/pytorch#181133)
+            queries = queries.contiguous()
         return F.scaled_dot_product_attention(
             queries, attended.keys, attended.values, attended.mask, dropout
         )

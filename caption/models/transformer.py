@@ -53,6 +53,8 @@ class TransformerConfig(Architecture):
     def __post_init__(self) -> None:
         checks.at_least(self, 1, "width", "heads", "feedforward_ratio", "word_width")
         checks.at_least(self, 1, "encoder_blocks", "decoder_blocks")
+        checks.at_most(self, 256, "encoder_blocks", "decoder_blocks", "feedforward_ratio")
+        checks.at_most(self, 65_536, "width", "word_width")
         checks.fraction(self, "dropout", "attention_dropout", "word_dropout")
         if self.width % self.heads:
             raise InputError(f"width ({self.width}) must be a multiple of heads ({self.heads}).")

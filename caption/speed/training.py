@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from caption.models.attention import Attention, KeyValues, scores
 from caption.models.words import LstmOrder
@@ -18,6 +19,8 @@ SMALLEST_FOR_ONEDNN = 2**24
 """Below this many multiplications, preparing a kernel for a new shape costs more than it saves."""
 FEW_QUERIES = 8
 _DROPOUT_LEVELS = 2**16
+_WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""cuDNN's attention builds a plan for each new shape, and ours change with every batch."""
 
 
 def speed_up_training(network: nn.Module) -> None:
@@ -96,6 +99,9 @@ class CpuAttention(Attention):
     the few queries of a decoding step."""
 
     def attend(self, queries: Tensor, attended: KeyValues, dropout: float) -> Tensor:
+        if queries.is_cuda:
+            with sdpa_kernel(_WITHOUT_CUDNN):
+                return super().attend(queries, attended, dropout)
         few = queries.shape[2] <= FEW_QUERIES
         if not (queries.is_cpu and (dropout or few or queries.dtype == torch.bfloat16)):
             return super().attend(queries, attended, dropout)

@@ -14,6 +14,8 @@ from caption.training.text import Vectors
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
 
+MOST_PARAMETERS = 4_000_000_000
+
 
 def inherit_settings(initial: SavedModel, chosen: Mapping[str, Any]) -> dict[str, Any]:
     """Return the model's settings with the chosen ones, and refuse those that cannot change."""
@@ -45,6 +47,12 @@ def check_store(initial: SavedModel, store: FeatureStore) -> None:
 
 @torch.no_grad()
 def initial_network(spec: ModelSpec, vectors: Vectors, initial: SavedModel | None) -> Captioner:
+    with torch.random.fork_rng([]), torch.device("meta"):
+        size = sum(parameter.numel() for parameter in spec.build().parameters())
+    if size > MOST_PARAMETERS:
+        raise InputError(
+            f"These settings give {size:,} parameters, above the limit of {MOST_PARAMETERS:,}."
+        )
     network = spec.build()
     table = network.embedding.weight
     if initial:

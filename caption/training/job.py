@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from caption.device_check import check_device
 from caption.training.distributed import ProcessGroup
 from caption.training.planning import Plan, Suppliers, TrainingRequest, plan_run
 from caption.training.run_folder import RunFolder, describe_environment
@@ -25,22 +26,27 @@ def train(
     processes: ProcessGroup,
 ) -> dict[str, Any]:
     """Train or resume, and return the best epoch's metrics. The caller's seeds are kept."""
-    folder = RunFolder(request.out)
-    stored = None if request.overwrite else processes.lead(folder.stored_config)
+    folder = out = RunFolder(request.out)
+    stored = None if request.overwrite else processes.lead(lambda: out.newest.stored_config())
     accelerators = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(accelerators, device_type=device.type), ExitStack() as stack:
         with processes.together():
+            check_device(device)
             plan = plan_run(request, stored, device, suppliers)
         config = {"preset": plan.preset, **plan.settings.flat()}
         _require_same(processes, config | plan.data | {"device": device.type, "precision": dtype})
         environment = describe_environment(device, dtype, processes.size)
         with processes.together():
             if processes.leads:
-                stack.enter_context(folder.held())
-                folder.begin(config, plan.data, plan.spec, environment, overwrite=request.overwrite)
+                stack.enter_context(out.held())
+                folder, fresh = out.choose(
+                    request.overwrite, lambda it: it.resumes(config, plan.data)
+                )
+                folder.begin(config, plan.data, plan.spec, environment, overwrite=fresh)
         _announce(plan, processes)
         trainer, started = Trainer(plan, folder, dtype, processes), time.monotonic()
         best = trainer.run().best
+        processes.lead(lambda: out.settle(folder))
     assert best is not None
     seconds, images = time.monotonic() - started, trainer.images_seen
     summary = {"trained": images, "seconds": seconds, "per_second": images / max(seconds, 1e-9)}

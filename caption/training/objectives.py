@@ -15,7 +15,7 @@ from torch import Tensor
 from caption import checks
 from caption.batches import CaptionBatch, to_device
 from caption.decoding.beam import beam_search
-from caption.decoding.rules import DecodingConfig, Hypothesis
+from caption.decoding.rules import MOST_HYPOTHESES, DecodingConfig, Hypothesis
 from caption.decoding.sampling import sample
 from caption.models.interface import Captioner
 from caption.training.corpus import EncodedCorpus
@@ -57,6 +57,7 @@ class SelfCriticalConfig:
     def __post_init__(self) -> None:
         checks.at_least(self, 0, "self_critical_epochs", "self_critical_rate")
         checks.at_least(self, 1, "samples")
+        checks.at_most(self, MOST_HYPOTHESES, "samples")
         if self.baseline == "mean" and self.samples < 2:
             raise InputError("baseline=mean needs samples of at least 2.")
 

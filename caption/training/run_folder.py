@@ -46,6 +46,7 @@ class RunFolder(BaseRunFolder):
     record_name = "run.json"
     version_key = "format_version"
     output_names = (STATE_NAME, WEIGHTS_NAME, METRICS_NAME, CURVES_NAME, SPEC_NAME, CONFIG_NAME)
+    work_names = (STATE_NAME, WEIGHTS_NAME)
 
     def stored_config(self) -> dict[str, Any] | None:
         """Return the settings that the run here was started with, if there is a run."""
@@ -63,14 +64,18 @@ class RunFolder(BaseRunFolder):
     ) -> None:
         """Start a run, or check that the one here had the same `config` and `data`."""
         record = None if overwrite else self.read_record()
-        has_work = any((self.path / name).exists() for name in (STATE_NAME, WEIGHTS_NAME))
-        if record and has_work:
+        if record and self.has_work:
             self._refuse_changes(config, data, record.get("data", {}))
         else:
             self.start({"data": data, "environment": environment})
             write_json(self.path / CONFIG_NAME, config)
         if not (self.path / SPEC_NAME).exists():
             spec.write(self.path)
+
+    def resumes(self, config: Mapping[str, Any], data: Mapping[str, Any]) -> bool:
+        """Tell whether there is a sound state to go on from. Raise if the run differs."""
+        self._refuse_changes(config, data, (self.read_record() or {}).get("data", {}))
+        return bool((saved := self.load_state()) and saved[1])
 
     def _refuse_changes(
         self, config: Mapping[str, Any], data: Mapping[str, Any], stored_data: Mapping[str, Any]

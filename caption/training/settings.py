@@ -19,7 +19,7 @@ from caption.training.presets import PRESETS
 from caption.training.schedule import TrainingConfig
 from caption.training.sentences import SentenceConfig
 from multiview_core.errors import InputError
-from multiview_core.files.configs import parse_toml, parse_yaml
+from multiview_core.files.configs import MAX_CONFIG_BYTES, parse_toml, parse_yaml
 from multiview_core.files.text import parse_json, read_text
 
 DEFAULT_ARCHITECTURE = "transformer"
@@ -98,7 +98,9 @@ def read_config(config: str | Path | None) -> tuple[str | None, dict[str, Any]]:
         raise InputError(
             f"--config {config} is neither a file nor a preset ({', '.join(PRESETS)})."
         )
-    values = _PARSERS.get(path.suffix.lower(), parse_yaml)(read_text(path), str(path))
+    values = _PARSERS.get(path.suffix.lower(), parse_yaml)(
+        read_text(path, limit=MAX_CONFIG_BYTES), str(path)
+    )
     if not isinstance(values, dict):
         raise InputError(f"{path} must give settings by name, such as `epochs: 5`.")
     preset = values.pop("preset", None)

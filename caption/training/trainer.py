@@ -29,7 +29,7 @@ from caption.training.planning import Plan
 from caption.training.region_dropout import RegionDropout
 from caption.training.run_folder import CURVES_NAME, Progress, RunFolder
 from caption.training.validation import Validator
-from multiview_core.errors import InputError, JobError
+from multiview_core.errors import InputError, JobError, is_out_of_memory
 from multiview_core.jobs.progress import track
 from multiview_core.jobs.signals import deferred_stop
 from multiview_core.speed.hardware import autocast
@@ -227,7 +227,9 @@ class Trainer:
     def _fill_gradients(self, batches: list[Batch]) -> Measures:
         try:
             return self.gradients(batches, (self.config.seed, self.progress.step))
-        except torch.OutOfMemoryError as error:
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
             if self.processes.size > 1:  # the others may be in an exchange, and cannot turn back
                 error.add_note("Run the same command with a higher --set accumulation to resume.")
                 raise

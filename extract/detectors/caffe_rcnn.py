@@ -6,6 +6,7 @@ Caffe's results: the stem's pooling, the anchors, the +1 in a box's width, and R
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
@@ -74,13 +75,12 @@ class CaffeRCNN(TwoStageDetector):
         self.backbone = nn.Sequential(
             OrderedDict(stem=stem, res2=stage(0, 1), res3=stage(1, 2), res4=stage(2, 2))
         )
-        self.proposal_generator = CaffeRPN(self.width // 2, self.width // 4)
+        self.proposal_generator: Any = CaffeRPN(self.width // 2, self.width // 4)
         self.roi_heads = named(
             res5=stage(3, stride=2) if pre_activation else stage(3, stride=1, dilation=2),
             res5_bn=_norm(self.width) if pre_activation else nn.Identity(),
             box_predictor=named(
                 cls_score=nn.Linear(self.width, CLASSES + 1),
-                bbox_pred=nn.Linear(self.width, 4 * (CLASSES + 1)),  # checked, but never run
                 cls_embed=nn.Embedding(CLASSES + 1, _EMBEDDING_WIDTH),
                 attr_linear1=nn.Linear(self.width + _EMBEDDING_WIDTH, self.width // 4),
                 attr_linear2=nn.Linear(self.width // 4, ATTRIBUTES + 1),

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import torch
 from detectron2.modeling.backbone.resnet import BasicStem, BottleneckBlock, ResNet
-from detectron2.modeling.proposal_generator.proposal_utils import find_top_rpn_proposals
 from detectron2.modeling.proposal_generator.rpn import StandardRPNHead
 from torch import nn
 from torchvision.ops import roi_align
@@ -15,14 +14,12 @@ from torchvision.ops import roi_align
 from extract.detectors.two_stage import (
     ATTRIBUTES,
     CLASSES,
-    PRE_NMS_COUNT,
-    PROPOSAL_NMS_THRESHOLD,
     STRIDE,
     TwoStageDetector,
     anchor_generator,
-    decode,
     named,
     per_anchor,
+    top_proposals,
 )
 
 PIXEL_MEAN = (103.53, 116.28, 123.675)
@@ -75,7 +72,6 @@ class GridRCNN(TwoStageDetector):
             box_head=named(fc1=nn.Linear(self.width, hidden), fc2=nn.Linear(hidden, hidden)),
             box_predictor=named(
                 cls_score=nn.Linear(hidden, CLASSES + 1),
-                bbox_pred=nn.Linear(hidden, 4 * CLASSES),  # checked, but never run
             ),
             attribute_predictor=named(
                 obj_embed=nn.Embedding(CLASSES + 1, _EMBEDDING_WIDTH),
@@ -93,17 +89,7 @@ class GridRCNN(TwoStageDetector):
     ) -> torch.Tensor:
         [scores], [deltas] = self.proposal_generator.rpn_head([feature_map])
         [anchors] = self.proposal_generator.anchor_generator([feature_map])
-        [found] = find_top_rpn_proposals(
-            [decode(deltas, anchors.tensor)[None]],
-            [per_anchor(scores)[None]],
-            [size],
-            nms_thresh=PROPOSAL_NMS_THRESHOLD,
-            pre_nms_topk=PRE_NMS_COUNT,
-            post_nms_topk=PROPOSAL_COUNT,
-            min_box_size=0,
-            training=False,
-        )
-        return found.proposal_boxes.tensor
+        return top_proposals(per_anchor(scores), deltas, anchors.tensor, size, PROPOSAL_COUNT)
 
     def region_features(self, feature_map: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:
         pooled = roi_align(

@@ -1,5 +1,6 @@
 """The view over a published Visual Genome detector, from its weights file to its regions."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,12 +20,14 @@ from multiview_core.errors import InputError
 from multiview_core.speed.hardware import upload
 from multiview_core.weights.checkpoint import load_strictly, read_checkpoint
 from multiview_core.weights.download import download
+from multiview_core.weights.hub import find_weights
 from multiview_core.weights.search import WeightsFile, cache_folder
 
-SHORT_SIDE, LONG_SIDE = 600, 1000
+LONG_OVER_SHORT = 5 / 3
 
 _HEADS = "objectness_logits|anchor_deltas|cls_score"
-_OPTIONAL_TENSORS = ("*.cell_anchors.0", "pixel_mean", "pixel_std")
+_OPTIONAL_TENSORS = ("*.cell_anchors.0",)
+_BLOCK = re.compile(r"(.*res\d)\.\d+\.conv\d\.weight")
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,12 @@ class Published:
 
     network: Callable[[], TwoStageDetector]
     url: str
+    """The address of its file, or the name of its repository on the Hugging Face hub."""
     resize_method: Method
     rank: int
     has_names: bool
     """Whether its classes and attributes are known to be in the order of `vocabulary`."""
+    short_side: int = 600
 
 
 class PublishedView(View):
@@ -52,8 +57,8 @@ class PublishedView(View):
         self.model = model.to(request.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.device, self.box_rule = request.device, request.box_rule
 
-        size = request.image_size or SHORT_SIDE
-        long_side = round(size * LONG_SIDE / SHORT_SIDE) if isinstance(size, int) else 0
+        size = request.image_size or published.short_side
+        long_side = round(size * LONG_OVER_SHORT) if isinstance(size, int) else 0
         self.resize = Resize(size, long_side, published.resize_method, reduced_decoding=False)
         self.width, self.architecture, self.rank = model.width, model.architecture, published.rank
         self.region_rule = {**self.box_rule.describe(), "nms": NMS_THRESHOLD}
@@ -133,12 +138,12 @@ def _regions(
 def _load(published: Published, request: ViewRequest) -> tuple[WeightsFile, TwoStageDetector]:
     name = request.name
     cached = cache_folder() / f"{name}.pth"
-    advice = f"Get the file from {published.url} and pass it as --weights {name}=PATH."
+    advice = f"If you have its publishers' file, put it at {cached} or pass --weights {name}=PATH."
 
     def read(path: Path) -> TwoStageDetector:
-        tensors = read_checkpoint(path)
         with torch.device("meta"):  # no memory or time goes to weights that will be replaced
             model = published.network()
+        tensors = _relevant(read_checkpoint(path), model.state_dict())
         load_strictly(model, tensors, path=path, view=name, ignore=_OPTIONAL_TENSORS, advice="")
         return model
 
@@ -146,9 +151,23 @@ def _load(published: Published, request: ViewRequest) -> tuple[WeightsFile, TwoS
         what = f"the {name} weights"
         return download(published.url, cached, what=what, advice=advice, check=read)
 
-    weights = request.weights.find(fetch, lambda: cached if cached.is_file() else None)
+    if "://" in published.url:
+        weights = request.weights.find(fetch, lambda: [cached])
+    else:
+        weights = find_weights(request.weights, published.url, ["pytorch_model.bin"])
     try:
         return weights, read(weights.path)
     except InputError as error:
         again = " Or delete it to download it again." if weights.path == cached.absolute() else ""
-        raise InputError(f"{error} {advice}{again}") from error
+        source = f"The publishers' file is from {published.url}."
+        raise InputError(f"{error} {source} Pass it as --weights {name}=PATH.{again}") from error
+
+
+def _relevant(tensors: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out what the view never uses, but not extra blocks, which mean another network."""
+
+    def stage(name: str) -> str | None:
+        return found[1] if (found := _BLOCK.fullmatch(name)) else None
+
+    stages = set(map(stage, wanted)) - {None}
+    return {name: it for name, it in tensors.items() if name in wanted or stage(name) in stages}

@@ -12,6 +12,8 @@ _FAR = 1 << 20
 
 def roi_pool(feature_map: Tensor, boxes: Tensor, side: int, scale: float) -> Tensor:
     """Pool boxes from one map as torchvision does. On a CPU the result is channels-last."""
+    if boxes.is_mps:  # there, torchvision repeats its work many times (pytorch/vision#9563)
+        return roi_pool(feature_map.cpu(), boxes.cpu(), side, scale).to(boxes.device)
     if not boxes.is_cpu:
         return torchvision.ops.roi_pool(feature_map.float(), [boxes], side, scale)
     cells = feature_map[0].permute(1, 2, 0)

@@ -1,4 +1,4 @@
-"""What the three Visual Genome networks have in common.
+"""What the Visual Genome networks have in common.
 
 Shapes: N images, H × W pixels, h × w cells of D channels, A anchors in a cell, P boxes.
 Modules are named as the published checkpoints name their tensors. Boxes here are float32, in
@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
 from detectron2.modeling.box_regression import Box2BoxTransform
+from detectron2.modeling.proposal_generator.proposal_utils import find_top_rpn_proposals
 from torch import nn
 
 STRIDE = 16
@@ -75,3 +76,24 @@ def decode(deltas: torch.Tensor, anchors: torch.Tensor) -> torch.Tensor:
     """Apply an RPN's deltas [1, A·4, h, w] to the anchors, and return boxes [h·w·A, 4]."""
     transform = Box2BoxTransform(weights=(1.0, 1.0, 1.0, 1.0))
     return transform.apply_deltas(per_anchor(deltas).view(-1, 4), anchors)
+
+
+def top_proposals(
+    scores: torch.Tensor,
+    deltas: torch.Tensor,
+    anchors: torch.Tensor,
+    size: tuple[int, int],
+    count: int,
+) -> torch.Tensor:
+    """Return an RPN's best `count` boxes by detectron2's rule, from its scores [h·w·A]."""
+    [found] = find_top_rpn_proposals(
+        [decode(deltas, anchors)[None]],
+        [scores[None]],
+        [size],
+        nms_thresh=PROPOSAL_NMS_THRESHOLD,
+        pre_nms_topk=PRE_NMS_COUNT,
+        post_nms_topk=count,
+        min_box_size=0,
+        training=False,
+    )
+    return found.proposal_boxes.tensor

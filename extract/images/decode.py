@@ -16,10 +16,12 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 from pillow_heif import HeifImageFile, get_file_mimetype
 
-from extract.images.listing import RAW_SUFFIX
-from extract.images.location import parse_location
+from extract.images.depth import describe_samples, is_deep, load_deep
+from extract.images.listing import FOREIGN_SUFFIX, RAW_SUFFIX, SIGNATURE
+from extract.images.location import parse_location, source_file
 from extract.resize import Resize
 from extract.store.record import SourceFile, content_hash
+from multiview_core.files.parquet import is_parquet_name, read_embedded
 from multiview_core.files.tars import UnreadableMember
 
 MAX_PIXELS = 300_000_000
@@ -98,7 +100,10 @@ def read_file(location: str | Path) -> tuple[bytes, SourceFile]:
                 raise UnreadableImage("it is not a regular file")
             if (status.st_size if member is None else member.size) > MAX_FILE_BYTES:
                 raise UnreadableImage(f"the file is above the limit of {MAX_FILE_BYTES >> 30} GiB")
-            content = file.read() if member is None else member.read(file)
+            if member and is_parquet_name(path):
+                content = read_embedded(path, member)
+            else:
+                content = file.read() if member is None else member.read(file)
     except OSError as error:
         raise UnreadableImage(f"it cannot be read: {error.strerror}") from error
     except UnreadableMember as error:
@@ -108,7 +113,18 @@ def read_file(location: str | Path) -> tuple[bytes, SourceFile]:
     # Pillow would take many of these for TIFFs, and decode only their thumbnails.
     if RAW_SUFFIX.fullmatch(suffix):
         raise UnreadableImage("camera raw files are not supported; export it as JPEG or TIFF")
-    return content, SourceFile(len(content), status.st_mtime_ns, content_hash(content))
+    if FOREIGN_SUFFIX.fullmatch(suffix) and not SIGNATURE.match(content):
+        raise UnreadableImage(f"{suffix} files are not supported; export it as PNG or TIFF")
+    return content, source_file(len(content), status, _digest(content))
+
+
+def _digest(content: bytes) -> str:
+    """Hash a file. A deep image's hash also tells its features from those that were stored when
+    such images were clipped and not stretched."""
+    with suppress(Exception):  # decoding will say what is wrong
+        if not content.startswith(b"\xff\xd8") and is_deep(_open(content)):
+            return content_hash(content + b"stretched")
+    return content_hash(content)
 
 
 def _open_without_waiting(path: str, flags: int) -> int:
@@ -130,6 +146,11 @@ def _decode(content: bytes, *, reduced: bool) -> tuple[Image.Image, tuple[int, i
         reason = f"it is above this program's limit, PIL.Image.MAX_IMAGE_PIXELS: {error}"
         raise UnreadableImage(reason) from error
     except UnidentifiedImageError as error:
+        if samples := describe_samples(content):
+            reason = (
+                f"TIFFs with {samples} are not supported; export it as 8- or 16-bit grey or RGB"
+            )
+            raise UnreadableImage(reason) from error
         raise UnreadableImage("it is not an image in a supported format, or is damaged") from error
     except MemoryError as error:
         raise UnreadableImage("decoding it ran out of memory") from error
@@ -156,10 +177,11 @@ def _load(content: bytes, reduced: bool) -> tuple[Image.Image, tuple[int, int]]:
     is_jpeg = image.format in ("JPEG", "MPO")
     if reduced and is_jpeg:
         image.draft(None, (REDUCED_SHORT_SIDE, REDUCED_SHORT_SIDE))
+    shown = load_deep(image, lambda: _open(content)) if is_deep(image) else image
     image.load()
     # Read after loading: the TIFF and HEIF plugins turn the image, and then clear the tag.
     orientation = _orientation(image)
-    seen = _as_seen(image, orientation)
+    seen = _as_seen(shown, orientation)
     if not is_jpeg:
         return seen, seen.size
     return seen, (height, width) if orientation >= 5 else (width, height)
@@ -175,7 +197,7 @@ def _orientation(image: Image.Image) -> int:
 
 def _as_seen(image: Image.Image, orientation: int) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
+        image = load_deep(image)
     elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         from PIL import ImageCms
 
@@ -191,14 +213,6 @@ def _as_seen(image: Image.Image, orientation: int) -> Image.Image:
     if image.mode != "RGB":
         image = image.convert("RGB")
     return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
-    peak = float(values.max())
-    ranges = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
-    white = next((limit for limit in ranges if peak <= limit), peak)
-    return Image.fromarray((values * (255 / white)).clip(0, 255).round().astype(np.uint8))
 
 
 def _without_metadata(content: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""From the IMAGES arguments (files, folders, tars, list files) to keyed image files."""
+"""From the IMAGES arguments (files, folders, tars, Parquet and list files) to keyed image files."""
 
 import errno
 import logging
@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from extract.images.location import member_location, parse_location, size_and_time
+from extract.images.location import member_location, parse_location, stamp_of
 from multiview_core.errors import InputError
 from multiview_core.files.keys import is_image_name, show_keys
 from multiview_core.files.lists import listed_paths
+from multiview_core.files.parquet import is_parquet_name, list_embedded
 from multiview_core.files.tars import (
     COMPRESSED,
     Member,
@@ -25,9 +26,13 @@ from multiview_core.files.text import read_text
 log = logging.getLogger(__name__)
 
 RAW_SUFFIX = re.compile(r"\.(arw|cr[23]|dng|nef|nrw|orf|pef|raf|rw2|srw)", re.IGNORECASE)
+FOREIGN_SUFFIX = re.compile(
+    r"\.(jxl|dcm|dicom|tga|exr|hdr|fits?|nii|czi|nd2|lif|svs|ndpi|pcx|dds|qoi|xcf|svg|eps|jxr)",
+    re.IGNORECASE,
+)
 _NEVER_IMAGES = (".csv", ".db", ".json", ".jsonl", ".md", ".tsv", ".txt", ".xml", ".xmp")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
-_SIGNATURE = re.compile(
+SIGNATURE = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM....\0\0\0\0|II[*+]\0|MM\0[*+]|RIFF....WEBP"
     rb"|....ftyp(hei[cxms]|hev[cx]|m[is]f1|avi[fs])",
     re.DOTALL,
@@ -46,7 +51,7 @@ class ImageFile(NamedTuple):
 
     def size(self) -> int | None:
         """Return the image's present size in bytes, or None if it is not there."""
-        return found[0] if (found := size_and_time(self.path)) else None
+        return found.size if (found := stamp_of(self.path)) else None
 
     def absolute(self) -> "ImageFile":
         """Return the same image, for a process with another working folder."""
@@ -82,6 +87,8 @@ def _images_in(source: Path) -> Iterator[ImageFile]:
         yield from _walk(str(source), "", frozenset())
     elif not source.exists():
         raise InputError(f"{source} does not exist. Give images, folders, tars or a list file.")
+    elif is_parquet_name(source):
+        yield from _embedded(str(source), source.name)
     elif is_tar(source):
         yield from _members(str(source), source.name, named=True)
     elif source.is_file() and _is_image(source.name, str(source)):
@@ -115,6 +122,11 @@ def _walk(folder: str, prefix: str, parents: frozenset[Path]) -> Iterator[ImageF
                 continue
             if is_tar_name(entry.name):
                 yield from _members(entry.path, prefix + entry.name)
+            elif is_parquet_name(entry.name):
+                try:
+                    yield from _embedded(entry.path, prefix + entry.name)
+                except InputError as error:  # it may be a table that holds no images
+                    log.warning("%s Any images in it are left out.", error)
             elif _is_image(entry.name, entry.path):
                 yield ImageFile(prefix + entry.name, entry.path)
         elif entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
@@ -135,10 +147,15 @@ def _members(tar: str, key: str, *, named: bool = False) -> Iterator[ImageFile]:
         yield ImageFile(key, member_location(tar, "", Member(problem=contents.problem)))
 
 
+def _embedded(file: str, key: str) -> list[ImageFile]:
+    members = list_embedded(file).items()
+    return [ImageFile(f"{key}/{name}", member_location(file, "", it)) for name, it in members]
+
+
 def _is_image(name: str, path: str, member: Member | None = None) -> bool:
     """Tell an image by its suffix or its first bytes. Unsupported ones count, to be reported."""
     suffix = name[name.rfind(".") :].lower()
-    if is_image_name(name) or RAW_SUFFIX.fullmatch(suffix) or suffix == ".jxl":
+    if is_image_name(name) or RAW_SUFFIX.fullmatch(suffix) or FOREIGN_SUFFIX.fullmatch(suffix):
         return True
     try:
         if suffix in _NEVER_IMAGES or not Path(path).is_file():
@@ -147,4 +164,4 @@ def _is_image(name: str, path: str, member: Member | None = None) -> bool:
             head = file.read(16) if member is None else member.read(file, 16)
     except (OSError, UnreadableMember):
         return False
-    return _SIGNATURE.match(head) is not None
+    return SIGNATURE.match(head) is not None

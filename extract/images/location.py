@@ -1,11 +1,14 @@
-"""Where an image's bytes are: a file's path, or a member of a tar, both as one string.
+"""Where an image's bytes are: a file's path, or a member of a tar or a Parquet file, as one string.
 
 A string is small, and travels to any worker. A member's fields are joined by NUL, which no path
 holds, with the tar's path first.
 """
 
+import os
 from pathlib import Path
 
+from extract.store.record import SourceFile
+from multiview_core.files.parquet import is_parquet_name
 from multiview_core.files.tars import Member
 
 
@@ -21,14 +24,19 @@ def parse_location(location: str) -> tuple[str, str, Member | None]:
     return tar, suffix, Member(int(offset), int(size), int(header_crc), problem)
 
 
-def size_and_time(location: str) -> tuple[int, int] | None:
-    """Return the image's size and its file's time in nanoseconds, or None if it is not there."""
+def stamp_of(location: str) -> SourceFile | None:
+    """Return the image's size and its file's times, or None if it is not there."""
     path, _, member = parse_location(location)
     try:
         status = Path(path).stat()
     except OSError:
         return None
     if member is None:
-        return status.st_size, status.st_mtime_ns
-    is_whole = not member.problem and member.offset + member.size <= status.st_size
-    return (member.size, status.st_mtime_ns) if is_whole else None
+        return source_file(status.st_size, status)
+    fits = is_parquet_name(path) or member.offset + member.size <= status.st_size
+    is_whole = fits and not member.problem
+    return source_file(member.size, status) if is_whole else None
+
+
+def source_file(size: int, status: os.stat_result, digest: str = "") -> SourceFile:
+    return SourceFile(size, status.st_mtime_ns, digest, status.st_ctime_ns)

@@ -62,7 +62,8 @@ def encode_record(record: Record) -> bytes:
     for name, pair in (("image_size", record.image_size), ("grid", regions.grid)):
         if pair is not None:
             arrays[name] = np.array(pair, dtype="<i4")
-    return pack({"key": record.key, **vars(record.source), "boxes_hash": record.boxes_hash}, arrays)
+    source = {name: getattr(record.source, name) for name in ("size", "mtime_ns", "digest")}
+    return pack({"key": record.key, **source, "boxes_hash": record.boxes_hash}, arrays)
 
 
 def decode_record(content: bytes) -> Record:

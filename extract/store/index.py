@@ -19,6 +19,7 @@ COLUMNS = np.dtype(
         ("mtime_ns", "<i8"),
         ("digest", "u1", HASH_BYTES),
         ("boxes_hash", "u1", HASH_BYTES),
+        ("ctime_ns", "<i8"),
     ]
 )
 
@@ -38,14 +39,15 @@ class IndexEntry(NamedTuple):
     @classmethod
     def from_row(cls, key: str, row: np.void) -> "IndexEntry":
         values: Any = row.item()
-        written_ns, regions, length, size, mtime_ns, digest, boxes = values
-        source = SourceFile(size, mtime_ns, _to_hex(digest))
+        written_ns, regions, length, size, mtime_ns, digest, boxes, ctime_ns = values
+        source = SourceFile(size, mtime_ns, _to_hex(digest), ctime_ns)
         return cls(key, written_ns, regions, length, source, _to_hex(boxes))
 
     def to_row(self) -> tuple[object, ...]:
         source = self.source
         hashes = _from_hex(source.digest), _from_hex(self.boxes_hash)
-        return self.written_ns, self.regions, self.bytes, source.size, source.mtime_ns, *hashes
+        sizes = self.regions, self.bytes, source.size
+        return self.written_ns, *sizes, source.mtime_ns, *hashes, source.ctime_ns
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,7 @@ class ShardIndex:
         try:
             keys = arrays["keys"].tobytes().decode("utf-8", "surrogatepass").split("\0")
             rows = np.empty(len(keys), COLUMNS)
+            arrays.setdefault("ctime_ns", np.zeros(len(keys)))  # the column is optional
             for name in COLUMNS.names or ():
                 rows[name] = arrays[name].reshape(rows[name].shape)  # never broadcast
             return cls(keys, rows, fields["shard_bytes"], fields["shard_crc32"])

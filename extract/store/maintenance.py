@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -102,6 +102,25 @@ def compact(store: FeatureStore) -> tuple[int, int]:
         for view in store.views:
             _compact_view(store, view)
     return before, _count_shards(store)
+
+
+def remove(store: FeatureStore, keys: Collection[str]) -> None:
+    """Delete every record of these images, by writing their shards again without them."""
+    busy = f"Waiting for another job that is rewriting shards of {store.path}."
+    with exclusive(store.path / ".compact.lock", busy, wait=True):
+        for view in store.views:
+            table = store.table(view, check_touched=True)
+            holding = [
+                (shard, current)
+                for shard, current in table.current_keys()
+                if shard.index and not shard.problem and not set(shard.index.keys).isdisjoint(keys)
+            ]
+            kept = (key for _, current in holding for key in current if key not in keys)
+            with StoreWriter(store, COMPACTED_SHARD_IMAGES, math.inf) as writer:
+                _copy(table, kept, writer, view, lambda count: None)
+            for shard, _ in holding:
+                shard.delete()
+    store.refresh()
 
 
 def _count_shards(store: FeatureStore) -> int:

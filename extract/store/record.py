@@ -5,7 +5,7 @@ Shapes: R regions, W feature width. Boxes are x1, y1, x2, y2 in pixels of the up
 
 import hashlib
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,13 @@ class SourceFile:
     mtime_ns: int = 0
     digest: str = ""
     """The `content_hash` of the file."""
+    ctime_ns: int = field(default=0, compare=False)
+    """When the file was last written or renamed, which no program can set. Only indexes keep it."""
+
+    @property
+    def stamp(self) -> tuple[int, int, int]:
+        """A file that has the same stamp as before has the same content."""
+        return self.size, self.mtime_ns, self.ctime_ns
 
 
 @dataclass(frozen=True, eq=False)

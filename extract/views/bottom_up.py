@@ -1,8 +1,9 @@
-"""`r101` and `r152`: bottom-up attention's Faster R-CNNs, trained on Visual Genome."""
+"""`r101`, `r152` and `r101-lxmert`: bottom-up attention's Visual Genome detectors."""
 
 from functools import partial
 
 from extract.detectors.caffe_rcnn import CaffeRCNN
+from extract.detectors.lxmert_rcnn import LxmertRCNN
 from extract.detectors.published import Published, PublishedView
 from extract.views.base import View, ViewRequest
 
@@ -22,6 +23,14 @@ DETECTORS = {
         resize_method="opencv-bilinear",
         rank=90,
         has_names=True,
+    ),
+    "r101-lxmert": Published(
+        network=partial(LxmertRCNN, (3, 4, 23, 3)),
+        url="unc-nlp/frcnn-vg-finetuned",
+        resize_method="bilinear",
+        rank=75,
+        has_names=True,
+        short_side=800,
     ),
 }
 

@@ -4,12 +4,12 @@ import difflib
 import gc
 import importlib
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from multiview_core.errors import InputError
+from multiview_core.errors import InputError, JobError
 
 if TYPE_CHECKING:
     from extract.views.base import View, ViewRequest
@@ -31,12 +31,16 @@ _HUB_VIEWS = {
 _DETECTRON2_VIEWS = {
     "r101": "bottom_up",
     "r152": "bottom_up",
+    "r101-lxmert": "bottom_up",
     "x101": "grid_feats",
     "r101-coco": "zoo",
     "x101-coco": "zoo",
     "d2:": "zoo",
     "run:": "trained",
 }
+_ALTERNATIVES = """These need only the Hugging Face hub, and work instead:
+  extract-features --backbones r101-lxmert         # a Visual Genome R-101
+  extract-features --backbones detr-r50,siglip2    # faster, and needs no detectron2"""
 
 
 def require_detectron2(purpose: str) -> None:
@@ -65,6 +69,19 @@ def view_module(name: str) -> str:
     if entry in _DETECTRON2_VIEWS:
         require_detectron2(f"The view {name}")
     return f"extract.views.{views[entry]}"
+
+
+def load_each(names: Iterable[str], load: Callable[[str], "View"]) -> dict[str, "View"]:
+    """Load views, and tell in one error of all the publishers' files that cannot be downloaded."""
+    views, missing = {}, []
+    for name in names:
+        try:
+            views[name] = load(name)
+        except JobError as error:
+            missing.append(str(error))
+    if missing:
+        raise JobError("\n".join([*missing, _ALTERNATIVES]))
+    return views
 
 
 def load_view(request: "ViewRequest") -> "View":

@@ -95,7 +95,7 @@ def _zoo_weights(request: ViewRequest, zoo_name: str) -> WeightsFile:
             check=read_checkpoint,
         )
 
-    return request.weights.find(fetch, lambda: destination if destination.is_file() else None)
+    return request.weights.find(fetch, lambda: [destination])
 
 
 def _own_weights(request: ViewRequest, config: CfgNode, config_path: Path) -> Path:

@@ -9,6 +9,7 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,9 @@ def remove_abandoned(folder: Path) -> None:
             dead = host == _host() and not _is_running(int(process))
             if dead or time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
                 path.unlink()
+
+
+_remove_abandoned_once = cache(remove_abandoned)
 
 
 def _host() -> str:
@@ -89,6 +93,7 @@ def atomic_path(path: Path, *, durable: bool = True) -> Iterator[Path]:
     which is the better trade for thousands of small files that can be made again.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
+    (remove_abandoned if durable else _remove_abandoned_once)(path.parent.absolute())
     partial = partial_path(path)
     try:
         yield partial

@@ -11,6 +11,7 @@ from multiview_core.errors import InputError
 from multiview_core.files.text import MAX_NESTING, check_nesting, too_deep
 
 MAX_CONFIG_CHARACTERS = 1_000_000
+MAX_CONFIG_BYTES = 4 << 20
 """This counts every YAML alias written out, since a few nested ones can stand for gigabytes."""
 
 

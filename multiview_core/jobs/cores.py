@@ -4,6 +4,10 @@ import math
 import os
 from pathlib import Path
 
+from multiview_core.errors import InputError
+
+MOST_WORKERS = 1024
+
 
 def usable_cores() -> int:
     """Count the cores that affinity and a container's limit allow. `os.cpu_count` ignores both."""
@@ -18,3 +22,8 @@ def usable_cores() -> int:
         if quota > 0:
             return max(1, min(cores, math.ceil(quota / period)))
     return cores
+
+
+def check_workers(workers: int | None) -> None:
+    if workers is not None and not 1 <= workers <= MOST_WORKERS:
+        raise InputError(f"--workers is {workers:,}, and its limits are 1 and {MOST_WORKERS:,}.")

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from multiview_core.errors import InputError
 
+MOST_PARTS = 1_000_000
+
 
 @dataclass(frozen=True)
 class JobPart:
@@ -23,6 +25,8 @@ class JobPart:
             raise InputError(
                 f"--shard is I/N, where I runs from 0 to N-1 or from 1 to N, not {text!r}."
             )
+        if count > MOST_PARTS:
+            raise InputError(f"--shard {text} is above the limit of {MOST_PARTS:,} parts.")
         return cls(index % count, count)
 
     def __contains__(self, key: object) -> bool:

@@ -1,4 +1,4 @@
-"""Letting a job reach a point where it can save its work before Ctrl-C or SIGTERM ends it."""
+"""Letting a job reach a point where it can save its work before a signal ends it."""
 
 import signal
 import threading
@@ -9,7 +9,7 @@ from types import FrameType
 
 @contextmanager
 def deferred_stop() -> Iterator[Callable[[], bool]]:
-    """Put off Ctrl-C and SIGTERM until the block ends, unless one comes a second time.
+    """Put off Ctrl-C, SIGTERM and SIGHUP until the block ends, unless one comes a second time.
 
     Yields a function that tells whether a stop has been asked for.
     """
@@ -19,7 +19,7 @@ def deferred_stop() -> Iterator[Callable[[], bool]]:
     received: list[int] = []
     handlers = {
         number: handler
-        for number in (signal.SIGINT, signal.SIGTERM)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
         if (handler := signal.getsignal(number)) not in (None, signal.SIG_IGN)
     }
 

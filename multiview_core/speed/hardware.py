@@ -38,10 +38,14 @@ class Hardware:
         return cls(chosen, DTYPES[asked or default], default_precision=asked is None)
 
 
+def gpu_count() -> int:
+    """Count the GPUs that work. torch's own count includes those whose driver is too old."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def choose_device(name: str | None) -> torch.device:
     """Return the device that `--device` names, or else the best one present."""
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    present = {"cuda": gpus, "mps": int(torch.backends.mps.is_available())}
+    present = {"cuda": gpu_count(), "mps": int(torch.backends.mps.is_available())}
     if name is None or name == "auto":
         return torch.device(next((kind for kind, count in present.items() if count), "cpu"))
     try:

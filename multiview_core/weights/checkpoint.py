@@ -16,6 +16,7 @@ from torch import nn
 
 from multiview_core.errors import InputError
 from multiview_core.weights.download import is_web_page
+from multiview_core.weights.search import checkpoint_files
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
@@ -27,6 +28,8 @@ def read_checkpoint(path: Path) -> dict[str, torch.Tensor]:
 
     The format is told by content. Training state beside the model is left out.
     """
+    if shards := checkpoint_files(path)[1:]:
+        return {name: it for shard in shards for name, it in read_checkpoint(shard).items()}
     try:
         file = path.open("rb")
     except OSError as error:

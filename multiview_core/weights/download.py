@@ -48,7 +48,7 @@ def download(
 
     `what` names the file in messages ("the r101 weights"). `check` is given the whole file under
     a temporary name, and rejects it by raising `InputError`. Every failure is a `JobError` that
-    ends with `advice`. Only an interrupted transfer leaves bytes behind, hidden, to resume from.
+    ends with `advice`. An interrupted transfer resumes, and a rejected file is kept.
     """
     if destination.is_file():
         return destination
@@ -59,7 +59,12 @@ def download(
         with exclusive(destination.with_name(f".{destination.name}.lock"), busy, wait=True):
             if not destination.is_file():
                 log.info("Downloading %s from %s to %s.", what, url, destination)
-                _Transfer(url, destination, what).run(check)
+                transfer = _Transfer(url, destination, what)
+                try:
+                    transfer.run(check)
+                finally:
+                    if not transfer.size:
+                        transfer.version.unlink(missing_ok=True)
     except (JobError, OSError) as error:
         cause = str(error).rstrip(".")
         if isinstance(error, requests.RequestException):
@@ -101,19 +106,19 @@ class _Transfer:
             shutil.copyfile(source, self.partial)
         else:
             raise JobError("the file is missing or unreadable")
-        try:
-            with self.partial.open("rb") as file:
-                head = file.read(1024)
-            if not head or is_web_page(head):
-                raise InputError(f"the server sent {'a web page' if head else 'an empty file'}")
-            check(self.partial)
-        except InputError as error:
+        with self.partial.open("rb") as file:
+            head = file.read(1024)
+        if not head or is_web_page(head):
             self.partial.unlink()
-            self.version.unlink(missing_ok=True)
-            raise JobError(str(error).replace(str(self.partial), "what arrived")) from error
+            raise JobError(f"the server sent {'a web page' if head else 'an empty file'}")
+        try:
+            check(self.partial)
+        except InputError as error:  # it may be sound, and hard to get again
+            kept = self.partial.replace(f"{self.destination}.rejected")
+            cause = str(error).replace(str(self.partial), "what arrived").rstrip(".")
+            raise JobError(f"{cause}. It is kept as {kept}") from error
         sync(self.partial)
         self.partial.replace(self.destination)
-        self.version.unlink(missing_ok=True)
 
     def _fetch(self) -> None:
         """`RETRY` repeats a request that fails. This resumes one that breaks off midway."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,11 +11,14 @@ from huggingface_hub import constants
 from huggingface_hub.errors import HFValidationError, RemoteEntryNotFoundError
 
 from multiview_core.errors import InputError
-from multiview_core.weights.search import WeightsFile, WeightsSearch
+from multiview_core.weights.search import WeightsFile, WeightsSearch, checkpoint_files
 
 log = logging.getLogger(__name__)
 
-WEIGHTS_NAMES = ("model.safetensors", "pytorch_model.bin")
+WEIGHTS_NAMES = (
+    *("model.safetensors", "pytorch_model.bin"),
+    *("model.safetensors.index.json", "pytorch_model.bin.index.json"),
+)
 
 
 def find_weights(
@@ -23,26 +27,47 @@ def find_weights(
     """Find a view's weights, and download them from `repository` only as the last resort."""
     if search.given is not None and search.given.is_dir():
         search = replace(search, given=hub_file(str(search.given), names, search.view))
-    return search.find(
-        download=lambda: hub_file(repository, names, search.view),
-        cached=lambda: _local_file(repository, names),
-    )
+
+    def download_from(commit: str | None) -> Path:
+        first = hub_file(repository, names, search.view, commit=commit)
+        for shard in checkpoint_files(first)[1:]:
+            hub_file(repository, [shard.name], search.view, commit=first.parent.name)
+        return first
+
+    def download() -> Path:
+        if search.recorded and search.recorded.commit:  # the main branch may have new weights
+            with suppress(InputError):  # but a mirror may have only that branch
+                return download_from(search.recorded.commit)
+        return download_from(None)
+
+    def cached() -> list[Path]:
+        current = local_file(repository, names)
+        whole = [current] if current and all(map(Path.exists, checkpoint_files(current))) else []
+        folder = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
+        older = [path for name in names for path in sorted(folder.glob(f"snapshots/*/{name}"))]
+        return whole + older if search.recorded else whole
+
+    return search.find(download, cached)
 
 
 def hub_file(
-    repository: str, names: Sequence[str], needed_by: str, flag: str | None = None
+    repository: str,
+    names: Sequence[str],
+    needed_by: str,
+    flag: str | None = None,
+    commit: str | None = None,
 ) -> Path:
     """Return the first of `names` that the repository has. A cached file needs no network.
 
     Errors name what it is `needed_by`, usually a view, and the `flag` that passes a local copy.
     """
     if Path(repository).is_dir():
-        if path := _local_file(repository, names):
+        if path := local_file(repository, names):
             return path
         raise InputError(f"{repository} has no {' or '.join(names)}, which {needed_by} needs.")
     flag = flag or f"--weights {needed_by}=PATH"
     for name in names:
-        if path := _local_file(repository, [name]):
+        if path := local_file(repository, [name], commit):
             return path
         failure = f"Cannot download {name} of {repository} for {needed_by}"
         if constants.HF_HUB_OFFLINE:
@@ -52,7 +77,7 @@ def hub_file(
             )
         log.info("Downloading %s of %s from the Hugging Face hub.", name, repository)
         try:
-            return Path(huggingface_hub.hf_hub_download(repository, name))
+            return Path(huggingface_hub.hf_hub_download(repository, name, revision=commit))
         except RemoteEntryNotFoundError:  # its base class also stands for time-outs
             continue
         except Exception as error:  # the hub's client raises its own, httpx's and OS errors
@@ -67,13 +92,15 @@ def hub_file(
     )
 
 
-def _local_file(repository: str, names: Sequence[str]) -> Path | None:
+def local_file(
+    repository: str, names: Sequence[str] = WEIGHTS_NAMES, commit: str | None = None
+) -> Path | None:
     """Return the first of `names` in the folder `repository`, or in the hub's cache of it."""
     for name in names:
         if (path := Path(repository, name)).is_file():
             return path
         try:
-            cached = huggingface_hub.try_to_load_from_cache(repository, name)
+            cached = huggingface_hub.try_to_load_from_cache(repository, name, revision=commit)
         except HFValidationError:  # a folder's path is no repository's name
             continue
         if isinstance(cached, str):

@@ -4,10 +4,11 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from multiview_core.errors import InputError
+from multiview_core.files.text import read_json
 
 WEIGHTS_VARIABLE = "MULTIVIEW_CAPTION_WEIGHTS"
 CACHE_VARIABLE = "MULTIVIEW_CAPTION_CACHE"
@@ -27,15 +28,32 @@ class WeightsFile:
     path: Path
     sha256: str
     size: int
+    commit: str = field(default="", compare=False)
+    """The commit of the hub's repository that had the file, if it came from one."""
 
     @classmethod
     def at(cls, path: Path) -> "WeightsFile":
+        digest, size = hashlib.sha256(), 0
         try:
-            with path.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            for part in checkpoint_files(path):
+                with part.open("rb") as file:
+                    hashlib.file_digest(file, lambda: digest)
+                    size += file.tell()
         except OSError as error:
-            raise InputError(f"Cannot read the weights {path}: {error.strerror}.") from error
-        return cls(path.absolute(), digest, path.stat().st_size)
+            raise InputError(
+                f"Cannot read the weights {error.filename or path}: {error.strerror}."
+            ) from error
+        folder = path.absolute().parent
+        commit = folder.name if folder.parent.name == "snapshots" else ""
+        return cls(path.absolute(), digest.hexdigest(), size, commit)
+
+
+def checkpoint_files(path: Path) -> list[Path]:
+    """Return the file, and after the index of a sharded checkpoint, the shards beside it."""
+    if not path.name.endswith(".index.json"):
+        return [path]
+    shards = read_json(path).get("weight_map", {}).values()
+    return [path, *(path.with_name(Path(name).name) for name in sorted(set(shards)))]
 
 
 NO_WEIGHTS = WeightsFile(Path(), "", 0)
@@ -53,27 +71,27 @@ class WeightsSearch:
     """The weights with which a store or a model says that its features were made."""
 
     def find(
-        self, download: Callable[[], Path], cached: Callable[[], Path | None] = lambda: None
+        self, download: Callable[[], Path], cached: Callable[[], list[Path]] = list
     ) -> WeightsFile:
-        """Find the weights. `cached` gives the file that `download` would, if that is here."""
+        """Find the weights. `cached` lists where downloads may be, with the current one first."""
         if self.given is not None:
             return self._checked(self.given)
         if self.recorded is None:
-            return WeightsFile.at(cached() or download())
+            return WeightsFile.at(next(filter(Path.is_file, cached()), None) or download())
         for path in self._candidates(self.recorded, cached):
-            with suppress(OSError, InputError):  # absent, or another user's
-                if path.is_file() and path.stat().st_size == self.recorded.size:
+            with suppress(OSError, InputError, AttributeError):  # absent, or another's
+                sizes = (it.stat().st_size for it in checkpoint_files(path))
+                if path.is_file() and sum(sizes) == self.recorded.size:
                     found = WeightsFile.at(path)
                     if found.sha256 == self.recorded.sha256:
                         return found
         return self._checked(download())
 
     @staticmethod
-    def _candidates(recorded: WeightsFile, cached: Callable[[], Path | None]) -> Iterator[Path]:
+    def _candidates(recorded: WeightsFile, cached: Callable[[], list[Path]]) -> Iterator[Path]:
         if folder := os.environ.get(WEIGHTS_VARIABLE):
             yield from sorted(Path(folder).rglob("*"))
-        if path := cached():
-            yield path
+        yield from cached()
         yield from sorted(cache_folder().rglob("*"))
         yield recorded.path
 

@@ -5,16 +5,19 @@ import time
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from caption.captioning import SamplingOptions
 from caption.data import CaptionFiles
+from caption.data.results import read_results
 from extract.boxes import read_boxes
 from extract.cluster import Cluster, first_file
+from extract.images.identity import PresentPhoto
 from extract.images.listing import ImageFile, list_images
+from extract.store.record import content_hash
 from multiview_core.errors import InputError
 from multiview_core.files.keys import coco_id, show_keys
 from multiview_core.files.paths import PathName, as_paths
@@ -23,7 +26,8 @@ from multiview_core.jobs.progress import Advance, track
 from multiview_core.jobs.skipped import Skipped, log_skipped, write_skipped
 from multiview_core.jobs.summary import log_summary
 from multiview_core.speed.hardware import Hardware
-from pipelines.captioning.journal import Journal, Line, continued_top_p
+from pipelines.captioning.changes import Changed, PhotoStamps, changed_in_store
+from pipelines.captioning.journal import Journal, Line, continued_settings
 from pipelines.captioning.model import load_writer
 from pipelines.captioning.outputs import (
     FileOutput,
@@ -34,9 +38,12 @@ from pipelines.captioning.outputs import (
 )
 from pipelines.captioning.sources import StoreSource
 from pipelines.captioning.work import CaptionWork, Outcome
+from pipelines.default_model import default_model
 from pipelines.ray_cluster import open_cluster
 
 log = logging.getLogger(__name__)
+
+SAMPLED_INPUTS = 16
 
 
 @dataclass(frozen=True)
@@ -70,8 +77,9 @@ def caption_images(
     """Caption what `out` lacks. The arguments are `caption-images`' flags, and `options` are
     those of `Model.caption`."""
     target = None if out is None or str(out) in ("-", "/dev/stdout") else Path(out)
-    if options.get("sample") and options.get("top_p") is None and target and not overwrite:
-        options["top_p"] = continued_top_p(target)
+    earlier = continued_settings(target) if target and not overwrite else {}
+    if options.get("sample") and options.get("top_p") is None:
+        options["top_p"] = earlier.get("top_p")
     format, sampling = choose_format(format, target), SamplingOptions.taken_from(options)
     if features and (images or boxes or weights):
         raise InputError("--features takes the place of IMAGES, --boxes and --weights.")
@@ -83,6 +91,8 @@ def caption_images(
     part = None if shard is None else JobPart.parse(shard)
     sources = [] if features else as_paths("images" if images is None else images)
     photos = {} if features else {image.key: image for image in list_images(sources)}
+    stores = as_paths(features or ())
+    model = model or default_model(stores, weights, earlier.get("model", ()))
 
     with open_cluster(ray, device, precision, workers) as cluster:
         hardware = Hardware() if cluster else Hardware.choose(device, precision)
@@ -91,7 +101,7 @@ def caption_images(
             writer.models,
             writer.decoding(sampling, **options),
             sampling,
-            [path.absolute() if cluster else path for path in as_paths(features or ())],
+            [path.absolute() if cluster else path for path in stores],
             {name: Path(path) for name, path in (weights or {}).items()},
             Path(boxes) if boxes else None,
         )
@@ -124,6 +134,7 @@ class _Job:
         if format == "coco" or part:  # a part may be merged into COCO results
             self.ids = _coco_ids(keys, warn=format == "coco" and not self.ids) | self.ids
         self.boxes = read_boxes(work.boxes, keys) if work.boxes else {}
+        self.all_keys = keys
         self.keys = [key for key in keys if part is None or key in part]
         if part:
             log.info("Doing part %s: %s images.", part.name, f"{len(self.keys):,}")
@@ -156,13 +167,41 @@ class _Job:
         if target is None:
             return StandardOutput(self.format)
         own = {"format": self.format, "split": self.split, "shard": self.part and str(self.part)}
-        return FileOutput(
-            self.format,
-            Journal(target, self.work.settings() | own, overwrite, stack),
-            self.stores.file_size if self.stores else lambda key: self.photos[key].size(),
-            whole=self.split is not None,
-            may_be_empty=bool(self.part),
+        journal = Journal(target, self.work.settings() | own, overwrite, stack)
+        stamps = PhotoStamps(target, self.photos)
+        self._review(
+            journal, changed_in_store(self.stores.source_of) if self.stores else stamps.changed
         )
+        output = FileOutput(self.format, journal, self.part and self._inputs(), bool(self.part))
+        return output if self.stores else replace(output, note=stamps.note)
+
+    def _review(self, journal: Journal, changed_among: Changed) -> None:
+        """Drop the lines of photos that have changed, and account for the lines of others."""
+        done, keys = journal.done, set(self.keys)
+        if journal.lost_rows and {*read_results(journal.out)} - keys - {*self.ids.values()}:
+            raise journal.refusal(f"has rows that would be lost, as {journal.path} is gone or cut")
+        if self.stores:
+            journal.drop(self.stores.unreadable - keys)
+        if others := sorted(done.keys() - keys):
+            if self.split is not None:
+                raise journal.refusal(f"has captions outside this split: {show_keys(others)}")
+            log.warning(
+                "%s keeps %d rows of photos that are gone, or were not given: %s",
+                *(journal.out, len(others), show_keys(others)),
+            )
+        if changed := changed_among({key: done[key] for key in done if key in keys}):
+            log.info("Captioning %d changed photos again: %s", len(changed), show_keys(changed))
+            journal.drop(changed)
+
+    def _inputs(self) -> dict[str, Any]:
+        """Identify the images of the whole job array, by all their keys and a few contents."""
+        keys = sorted(self.all_keys)
+        sample = keys[:: 1 + len(keys) // SAMPLED_INPUTS]
+        if self.stores:
+            digests = [it and it.digest for it in map(self.stores.source_of, sample)]
+        else:
+            digests = [PresentPhoto(self.photos[key].path).digest for key in sample]
+        return {"keys": content_hash(ascii(keys).encode()), "sample": digests}
 
     def _start(
         self, keys: Sequence[str], cluster: Cluster | None, hardware: Hardware, workers: int | None

@@ -4,11 +4,12 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from extract.store.record import SourceFile
 from multiview_core.errors import InputError
 from multiview_core.files.atomic import atomic_path, exclusive, json_bytes, write_json
 from multiview_core.files.text import read_versioned
@@ -17,6 +18,8 @@ FORMAT_VERSION = 1
 SYNC_SECONDS = 5.0
 
 Line = dict[str, Any]
+SOURCE = "source"
+"""A new line has its photo's `SourceFile` under this key, which is removed before it is written."""
 
 
 def hidden_beside(out: Path, suffix: str) -> Path:
@@ -36,11 +39,11 @@ def read_notes(out: Path) -> dict[str, Any]:
     return notes
 
 
-def continued_top_p(out: Path) -> float | None:
-    """Return the top-p that `out` was begun with, if there is such an output to continue."""
+def continued_settings(out: Path) -> dict[str, Any]:
+    """Return the settings that `out` was begun with, if there is such an output to continue."""
     notes = {} if out.is_dir() else read_notes(out)
     continued = out.exists() or not notes.get("finished")
-    return notes.get("settings", {}).get("top_p") if continued else None
+    return notes.get("settings", {}) if continued else {}
 
 
 def read_lines(path: Path) -> Iterator[Line]:
@@ -70,7 +73,7 @@ class Journal:
         self, out: Path, settings: Mapping[str, Any], overwrite: bool, stack: ExitStack
     ) -> None:
         self.path = path = journal_path(out, settings["format"])
-        self._out = out
+        self.out, self._rows = out, 0
         self._file: BinaryIO | None = None
         self._stack, self._synced = stack, time.monotonic()
         self._notes = hidden_beside(out, "settings.json")
@@ -87,15 +90,38 @@ class Journal:
         exists = out.exists() and out.stat().st_size > 0
         # A finished output that has since been deleted leaves nothing to protect or to resume.
         started = path.exists() and path.stat().st_size > 0 and not stored.get("finished")
-        self._fresh = overwrite or not (exists or started)
-        if not self._fresh:
-            self._check(stored.get("settings"))
-        self._rendered: list[str] = [] if self._fresh else stored.get("rendered", [])
-        if not self._fresh and path != out and exists and _digest(out) not in self._rendered:
+        self._replacing, self._fresh, self._dropped = overwrite, True, set[str]()
+        self._rendered: list[str] = []
+        self.done: dict[str, SourceFile] = {}
+        """The keys that have a caption, each with what is known of the photo that it describes."""
+        self.lost_rows = False
+        """Whether `out` has rows that its hidden journal no longer holds."""
+        if overwrite and started and stored.get("replacing"):  # the same command, after a stop
+            with suppress(InputError):
+                self._resume(stored, exists)
+        elif not overwrite and (exists or started):
+            self._resume(stored, exists)
+
+    def _resume(self, stored: Mapping[str, Any], exists: bool) -> None:
+        self._check(stored.get("settings"))
+        rendered, is_hidden = stored.get("rendered", []), self.path != self.out
+        if is_hidden and exists and _digest(self.out) not in rendered:
             raise self.refusal("was changed after it was written")
-        lines = () if self._fresh else read_lines(self.path)
-        self.done = {line["image"]: line.get("file_size") for line in lines}
-        """The keys that have a caption, each with its photo's size in bytes where known."""
+        self.done = {
+            line["image"]: SourceFile(line.get("file_size", 0), digest=line.get("digest", ""))
+            for line in read_lines(self.path)
+        }
+        self.lost_rows = is_hidden and exists and len(self.done) < stored.get("rows", 1)
+        self._fresh, self._rendered = False, rendered
+
+    def drop(self, keys: Collection[str]) -> None:
+        """Forget these keys' lines. The file loses them when it is next written to."""
+        self._dropped.update(key for key in keys if self.done.pop(key, None))
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether the output has lines, or has to lose some."""
+        return bool(self._file or self.done or self._dropped)
 
     def append(self, lines: Sequence[Line]) -> None:
         file, content = self._open(), b"".join(map(json_bytes, lines))
@@ -108,39 +134,47 @@ class Journal:
         except OSError as error:
             error.filename = str(self.path)
             raise
+        self._rows += len(lines)
 
-    def finish(self, render: Callable[[Iterable[Line]], Iterable[bytes]]) -> None:
+    def finish(self, render: Callable[[Iterable[Line]], Iterable[bytes]], inputs: object) -> None:
+        """Write `out` and mark it finished. `inputs` tells which job array a part belongs to."""
         os.fsync(self._open().fileno())
-        if self.path != self._out:
-            with atomic_path(self._out) as partial:
+        if self.path != self.out:
+            with atomic_path(self.out) as partial:
                 with partial.open("wb") as file:
                     file.writelines(render(read_lines(self.path)))
                 # Noted before the rename, so that after a kill either file is known as ours.
                 self._rendered.append(_digest(partial))
                 self._write_notes(finished=False)
             del self._rendered[:-1]
-        self._write_notes(finished=True)
+        self._write_notes(finished=True, rows=self._rows, inputs=inputs)
 
     def refusal(self, reason: str) -> InputError:
         return InputError(
-            f"{self._out} {reason}. Choose another --out, or replace it with --overwrite."
+            f"{self.out} {reason}. Choose another --out, or replace it with --overwrite."
         )
 
     def _open(self) -> BinaryIO:
         """Nothing is replaced until there is a caption to write."""
         if self._file is None:
             if self._fresh:
-                self._out.unlink(missing_ok=True)
+                self.out.unlink(missing_ok=True)
                 self.path.unlink(missing_ok=True)
             self._write_notes(finished=False)
+            if self._dropped:
+                kept = (it for it in read_lines(self.path) if it["image"] not in self._dropped)
+                with atomic_path(self.path) as partial, partial.open("wb") as copy:
+                    copy.writelines(map(json_bytes, kept))
+            self._rows = len(self.done)
             self._file = file = self._stack.enter_context(self.path.open("a+b"))
             file.seek(0)
             if (whole := sum(len(line) for line in file if line.endswith(b"\n"))) < file.tell():
                 file.truncate(whole)
         return self._file
 
-    def _write_notes(self, finished: bool) -> None:
-        notes = {"finished": finished, "settings": self._settings, "rendered": self._rendered}
+    def _write_notes(self, finished: bool, **notes: object) -> None:
+        notes |= {"finished": finished, "settings": self._settings, "rendered": self._rendered}
+        notes["replacing"] = self._replacing and not finished
         write_json(self._notes, {"format_version": FORMAT_VERSION, **notes})
 
     def _check(self, stored: Mapping[str, Any] | None) -> None:

@@ -17,7 +17,8 @@ from multiview_core.files.paths import PathName
 from multiview_core.jobs.skipped import Skipped
 from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.sources import PhotoSource
-from pipelines.model_names import STARTER, find_models
+from pipelines.default_model import default_model
+from pipelines.model_names import BUNDLED, find_models
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +29,10 @@ PHOTOS_AT_ONCE = 32
 Photo = PathName | Image.Image
 
 
-def load_writer(models: PathName | Sequence[PathName] | None, hardware: Hardware) -> CaptionWriter:
+def load_writer(models: PathName | Sequence[PathName], hardware: Hardware) -> CaptionWriter:
     paths = find_models(models)
     loaded = [SavedModel.load(path, hardware.device) for path in paths]
-    names = ("starter (bundled)" if path == STARTER else str(path) for path in paths)
+    names = (f"{path.name} (bundled)" if path in BUNDLED else str(path) for path in paths)
     log.info("Using the model %s, on %s.", " + ".join(names), hardware.device)
     return CaptionWriter(loaded, hardware.device, hardware.dtype)
 
@@ -98,11 +99,11 @@ def load_model(
     precision: str | None = None,
     device: str | None = None,
 ) -> Model:
-    """Load the model in a run's folder, or `"starter"`, with its views; several are an ensemble.
+    """Load a run's model, `"general"` or `"starter"`, with its views. Several are an ensemble.
 
-    By default it is `./run` where that exists, and else the starter.
+    By default it is `./run` where that exists, and else `general`.
     """
     paths = {name: Path(path) for name, path in (weights or {}).items()}
     hardware = Hardware.choose(device, precision)
-    writer = load_writer(model, hardware)
+    writer = load_writer(model or default_model(weights=weights), hardware)
     return Model(writer, PhotoSource(writer.models, paths, hardware))

@@ -6,14 +6,16 @@ import logging
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from extract.images.listing import ImageFile
+from extract.store.record import SourceFile
 from multiview_core.errors import InputError
 from multiview_core.files.atomic import json_bytes, write_bytes
-from multiview_core.files.keys import is_image_name, show_keys
+from multiview_core.files.keys import controls_as_symbols, is_image_name
 from multiview_core.jobs.skipped import Skipped
-from pipelines.captioning.journal import Journal, Line
+from pipelines.captioning.journal import SOURCE, Journal, Line
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +61,7 @@ def _csv(lines: Iterable[Line]) -> Iterator[bytes]:
 
     yield row("image", "caption", "score")
     for line in lines:
-        yield row(line["image"], line["caption"], line["score"])
+        yield row(controls_as_symbols(line["image"]), line["caption"], line["score"])
 
 
 _RENDERERS: dict[str, Callable[[Iterable[Line]], Iterator[bytes]]] = {
@@ -84,42 +86,33 @@ class StandardOutput(Output):
         self._render = _RENDERERS[format]
 
     def write(self, batches: Iterable[Sequence[Line]]) -> None:
-        for content in self._render(line for batch in batches for line in batch):
+        lines = (line for batch in batches for line in batch)
+        for content in self._render({k: it[k] for k in it if k != SOURCE} for it in lines):
             sys.stdout.write(content.decode())
             sys.stdout.flush()
 
 
+@dataclass(frozen=True)
 class FileOutput(Output):
-    def __init__(
-        self,
-        format: str,
-        journal: Journal,
-        file_size: Callable[[str], int | None],
-        *,
-        whole: bool,
-        may_be_empty: bool,
-    ) -> None:
-        """A `whole` output, such as that of a split, may hold no keys but those asked for. Unless
-        it `may_be_empty`, a job without a single caption leaves no file."""
-        self._render, self._journal = _RENDERERS[format], journal
-        self._file_size, self._whole = file_size, whole
-        self._may_be_empty = may_be_empty
+    format: str
+    journal: Journal
+    inputs: object = None
+    """For a part of a job array, this identifies the images of the whole array."""
+    may_be_empty: bool = False
+    """Otherwise a job without a single caption leaves no file."""
+    note: Callable[[Iterable[SourceFile]], None] = lambda sources: None
+    """This is told of the photos whose lines have been written."""
 
     def pending(self, keys: Sequence[str]) -> tuple[Sequence[str], list[Skipped]]:
-        done = self._journal.done
-        if others := [k for k in keys if done.get(k) and self._file_size(k) not in (None, done[k])]:
-            raise self._journal.refusal(f"has captions of other photos named {show_keys(others)}")
-        if self._whole and (others := sorted(done.keys() - keys)):
-            raise self._journal.refusal(f"has captions outside this split: {show_keys(others)}")
-        return [key for key in keys if key not in done], []
+        return [key for key in keys if key not in self.journal.done], []
 
     def write(self, batches: Iterable[Sequence[Line]]) -> None:
-        any_lines = bool(self._journal.done)
         for batch in batches:
-            self._journal.append(batch)
-            any_lines = True
-        if any_lines or self._may_be_empty:
-            self._journal.finish(self._render)
+            sources = [line.pop(SOURCE) for line in batch if SOURCE in line]
+            self.journal.append(batch)
+            self.note(sources)
+        if self.journal.is_needed or self.may_be_empty:
+            self.journal.finish(_RENDERERS[self.format], self.inputs)
 
 
 class SidecarOutput(Output):

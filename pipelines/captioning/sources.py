@@ -17,9 +17,10 @@ from extract.extractor import Extracted, Extractor, Task
 from extract.images.listing import ImageFile
 from extract.recipes import rebuild_view, takes_given_boxes
 from extract.store.manifest import ViewInfo
+from extract.store.record import SourceFile
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
-from multiview_core.jobs.skipped import Skipped
+from multiview_core.jobs.skipped import Skipped, read_skipped
 from multiview_core.speed.hardware import Hardware
 
 log = logging.getLogger(__name__)
@@ -38,12 +39,13 @@ class StoreSource:
         self.keys = sorted(set().union(*known))
         if not self.keys:
             raise InputError(f"There are no images in {', '.join(map(str, paths))}.")
+        self.unreadable = {item.image for path in paths for item in read_skipped(path)}
 
-    def file_size(self, key: str) -> int | None:
-        """Return the size of the photo behind the features, unless they were imported."""
+    def source_of(self, key: str) -> SourceFile | None:
+        """Describe the photo behind the features, unless they were imported."""
         store, views = self._readers[0]
         entry = store.table(views[0]).entry(key)
-        return entry.source.size if entry and entry.source.digest else None
+        return entry.source if entry and entry.source.digest else None
 
     def read(self, keys: Iterable[str]) -> Generator[Item, None, None]:
         def load(key: str) -> Item:

@@ -14,7 +14,7 @@ from caption.saved_model import SavedModel
 from extract.store.record import content_hash
 from multiview_core.jobs.skipped import Skipped
 from multiview_core.speed.hardware import Hardware
-from pipelines.captioning.journal import Line
+from pipelines.captioning.journal import SOURCE, Line
 from pipelines.captioning.model import BATCH_SIZE
 from pipelines.captioning.sources import Item, PhotoSource, StoreSource
 
@@ -90,7 +90,7 @@ def _batches(items: Iterable[Item], size: int) -> Iterator[dict[str, Features] |
 def _line(key: str, features: Features, caption: Caption) -> Line:
     line: Line = {"image": key, "caption": caption.text, "score": caption.score}
     if (source := next(iter(features[0].values())).source).digest:
-        line["file_size"] = source.size
+        line |= {"file_size": source.size, "digest": source.digest, SOURCE: source}
     if caption.alternatives:
         line["alternatives"] = [{"caption": c.text, "score": c.score} for c in caption.alternatives]
     return line

@@ -9,7 +9,8 @@ from typing import Any
 
 import click
 
-from multiview_core.errors import InputError, JobError
+from multiview_core.errors import InputError, JobError, is_out_of_memory
+from multiview_core.files.keys import controls_as_symbols
 from pipelines import console, process
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ _FIXES = {
 
 
 def _failure(message: str, status: int) -> click.ClickException:
-    failure = click.ClickException(message)
+    failure = click.ClickException("\n".join(map(controls_as_symbols, message.split("\n"))))
     failure.exit_code = status  # type: ignore[misc]
     return failure
 
@@ -65,6 +66,8 @@ class Command(click.Command):
         process.keep_freed_memory()
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, _terminate)
+            if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+                signal.signal(signal.SIGHUP, _terminate)
         try:
             return self._invoke_explaining(ctx)
         except Exception as error:
@@ -86,6 +89,13 @@ class Command(click.Command):
             raise _failure(str(error), EXIT_UNUSABLE) from error
         except JobError as error:
             raise _failure(str(error), EXIT_FAILED) from error
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            message = (
+                "Out of memory. Finished work is saved. Free some, or choose smaller settings."
+            )
+            raise _failure(message, EXIT_FAILED) from error
         except OSError as error:
             if error.errno in (None, errno.EPIPE):
                 raise

@@ -82,8 +82,8 @@ views = together(
         "--backbones",
         metavar="A,B,C",
         callback=comma_separated,
-        help="Views: r101, r152, x101, r101-coco, x101-coco, d2:CONFIG, run:DIR, detr-r50, "
-        "dinov2-s, siglip2, r50, r18, vgg16, pixels, timm:NAME, hf:NAME.  "
+        help="Views: r101, r152, x101, r101-lxmert, r101-coco, x101-coco, d2:CONFIG, run:DIR, "
+        "detr-r50, dinov2-s, siglip2, r50, r18, vgg16, pixels, timm:NAME, hf:NAME.  "
         "[default: the store's, or detr-r50,dinov2-s]",
     ),
     click.option(
@@ -142,7 +142,7 @@ model = click.option(
     type=PATH,
     multiple=True,
     metavar="RUN",
-    help="A saved model, or starter. Repeat it for an ensemble.  [default: ./run, else starter]",
+    help="A run, general or starter. Repeat it for an ensemble.  [default: ./run, else general]",
 )
 
 beam = click.option("--beam", type=POSITIVE, help="The beam's width.  [default: the model's]")

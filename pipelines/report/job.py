@@ -7,6 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from caption.captioning import CaptionWriter, Features, SamplingOptions
 from caption.data import CaptionFiles
 from caption.decoding.rules import DecodingConfig
@@ -24,11 +26,13 @@ from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
 from multiview_core.files.keys import match_keys
 from multiview_core.files.text import read_text
+from multiview_core.jobs.cores import check_workers
 from multiview_core.jobs.progress import tracked
 from multiview_core.jobs.skipped import Skipped, log_skipped, write_skipped
 from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.model import load_writer
 from pipelines.captioning.sources import Item, PhotoSource, StoreSource
+from pipelines.default_model import default_model
 from pipelines.report.card import WEIGHT_UNITS, Card, make_card
 from pipelines.report.page import check_replaceable, write_page
 from pipelines.report.pictures import learning_curves
@@ -55,6 +59,7 @@ def write_report(
     workers: int | None = None,
 ) -> list[Skipped]:
     """Write the report, and return the photos that it skipped. The keywords are the flags."""
+    check_workers(workers)
     check_replaceable(out, overwrite)
     if features and (boxes or weights):
         raise InputError("--features takes the place of --boxes and --weights.")
@@ -70,7 +75,7 @@ def write_report(
         )
     shown = [files[key] for key in keys[:limit]]
 
-    writer = load_writer(model, hardware)
+    writer = load_writer(model or default_model([features] if features else (), weights), hardware)
     saved, config = writer.models[0], writer.decoding(SamplingOptions(), beam=beam)
     if features:
         items = _from_store(saved, features, list(files), shown)
@@ -121,7 +126,8 @@ def _cards(
                 yield Skipped(key, "it has changed since its features were extracted")
             else:
                 explained = explain(writer, records, config)
-                comparison = references and references.compare(key, "".join(explained.words))
+                text = "".join(explained.words)
+                comparison = references.compare(key, text) if references else None
                 yield make_card(
                     key, image.pixels[THUMBNAIL], inputs, records, explained, comparison
                 )
@@ -152,7 +158,8 @@ def _from_store(
 
 
 def _facts(model: SavedModel, beam: int) -> dict[str, str]:
-    parameters = sum(parameter.numel() for parameter in model.network.parameters())
+    with torch.device("meta"):  # as it was trained, since loading unties the word vectors
+        parameters = sum(parameter.numel() for parameter in model.spec.build().parameters())
     return {
         "architecture": architecture_name(model.spec.architecture),
         "views": ", ".join(model.spec.inputs.names),

@@ -200,7 +200,7 @@ def test_a_model_of_imported_features_asks_for_a_store(folder):
     [
         ("model.safetensors", lambda content: content[:-100], "cut short"),
         ("model.json", lambda content: content[:-100], "not valid JSON"),
-        ("model.json", lambda content: content.replace(b'version": 1', b'version": 2'), "Upgrade"),
+        ("model.json", lambda content: content.replace(b'version": 2', b'version": 3'), "Upgrade"),
         ("model.json", lambda content: content.replace(b'"width": 64', b'"width": 32'), "not fit"),
     ],
 )
@@ -220,13 +220,9 @@ def test_edits_to_a_csv_output_are_not_overwritten(folder):
     assert Path("out.csv").read_text() == edited
 
 
-def test_resuming_notices_other_photos_boxes_and_splits(folder):
+def test_resuming_notices_other_boxes_and_splits(folder):
     def refusal(*flags):
         return run("caption-images", *flags, status=2).stderr
-
-    run("caption-images", "--out", "photos.jsonl")
-    Image.new("RGB", (9, 9)).save("images/scene-001.png")
-    assert "other photos named 'scene-001.png'" in refusal("--out", "photos.jsonl")
 
     flags = ["images/scene-000.png", "--boxes", "boxes.json", "--out", "boxes.jsonl"]
     Path("boxes.json").write_text('{"scene-000.png": [[0, 0, 9, 9]]}')

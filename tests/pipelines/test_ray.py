@@ -101,3 +101,14 @@ def test_wrong_usage_needs_no_cluster(photos, monkeypatch):
     assert "IMAGES before" in run("caption-images", "--ray", "images", status=2).stderr
     monkeypatch.setitem(sys.modules, "ray", None)
     assert "'.[ray]'" in run("caption-images", "--ray", status=2).stderr
+
+
+def test_a_gpu_that_torch_cannot_use_is_not_counted(cluster, caplog):
+    if torch.cuda.is_available():
+        pytest.skip("needs a machine without CUDA")
+    node = cluster.add_node(num_cpus=1, num_gpus=1)
+    try:
+        with ray_cluster.open_cluster(cluster.address, None, None, None) as opened:
+            assert opened.hardware.device.type == "cpu" and "cannot use CUDA" in caplog.text
+    finally:
+        cluster.remove_node(node)

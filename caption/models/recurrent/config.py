@@ -1,6 +1,6 @@
 """The settings that the three variants share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal
 
 from caption import checks
@@ -37,8 +37,10 @@ class RecurrentConfig:
     """The side of a cell, if the view holds pixels."""
 
     def __post_init__(self) -> None:
-        checks.at_least(self, 1, "width", "feature_width", "reader_width", "word_width", "patch")
-        checks.at_least(self, 1, "attention_width", "steering_width", "grid_rows", "grid_columns")
+        widths = (field.name for field in fields(self) if field.name.endswith("width"))
+        sizes = *widths, "patch", "grid_rows", "grid_columns"
+        checks.at_least(self, 1, *sizes)
+        checks.at_most(self, 65_536, *sizes)
         checks.at_least(self, 0, "discriminative_weight")
         checks.fraction(self, "dropout", "word_dropout")
 

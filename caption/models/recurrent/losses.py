@@ -36,4 +36,4 @@ def score_function_loss(choices: Tensor, gains: Tensor, captions: CaptionBatch) 
 def by_caption(rows: Tensor, captions: CaptionBatch) -> Tensor:
     """Rearrange [P, ...] as [N, T, ...], padded with zeros."""
     padded = rows.new_zeros(captions.inputs.numel(), *rows.shape[1:])
-    return padded.index_copy(0, captions.steps, rows).unflatten(0, captions.inputs.shape)
+    return padded.index_add(0, captions.steps, rows).unflatten(0, captions.inputs.shape)

@@ -20,6 +20,7 @@ class DetectorFolder(BaseRunFolder):
     record_name = "training.json"
     version_key = "format"
     output_names = ("detector.json", "model.safetensors", "checkpoint.pt", METRICS_NAME)
+    work_names = output_names[:3]
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)

@@ -18,6 +18,7 @@ from extract.detectors.training.options import TrainingOptions
 from extract.detectors.training.recipe import FREE_KEYS, fit_to_data, preset_config
 from multiview_core.errors import InputError, JobError
 from multiview_core.jobs.skipped import Skipped, write_skipped
+from multiview_core.speed.hardware import gpu_count
 from multiview_core.weights.search import WeightsFile
 
 log = logging.getLogger(__name__)
@@ -30,10 +31,10 @@ def train_detector(
 
     With several GPUs, each new process calls `set_up_process`, with whether it is the first.
     """
-    folder = DetectorFolder(options.out)
+    out = DetectorFolder(options.out)
     device = _device(options)
     gpus = 0 if device == "cpu" else options.gpus
-    earlier = {} if options.overwrite else folder.read_record() or {}
+    earlier = {} if options.overwrite else out.newest.read_record() or {}
     preset = options.preset or earlier.get("preset") or ("fpn" if gpus else "small")
     config = preset_config(options.backbone, preset, options.overrides, gpus)
     config.MODEL.DEVICE = device
@@ -47,13 +48,16 @@ def train_detector(
         **data.describe(),
         "config": {key: value for key, value in as_json(config).items() if key not in FREE_KEYS},
     }
-    with folder.held():
+    with out.held():
+        folder, fresh = out.choose(
+            options.overwrite, lambda it: it.can_resume(record) and bool(it.read_checkpoint())
+        )
         imagenet = None
-        if options.overwrite or not folder.can_resume(record):
+        if fresh or not folder.can_resume(record):
             imagenet = options.weights or imagenet_weights(options.backbone)
-            initial_model(blueprint, imagenet)  # fails, if it must, before an old run is deleted
+            initial_model(blueprint, imagenet)  # fails, if it must, before a record is written
             folder.start(record)
-        write_skipped(folder.path, data.skipped)
+        write_skipped(out.path, data.skipped)
         if folder.description.exists():
             log.info("The training in %s has already finished.", folder.path)
         else:
@@ -63,11 +67,12 @@ def train_detector(
                 *(config.SOLVER.MAX_ITER, config.SOLVER.IMS_PER_BATCH),
             )
             _launch(TrainingRun(blueprint, data, folder, imagenet, set_up_process), options.gpus)
-    return folder.read_description()["scores"], data.skipped
+        out.settle(folder)
+    return out.read_description()["scores"], data.skipped
 
 
 def _device(options: TrainingOptions) -> str:
-    present = torch.cuda.device_count()
+    present = gpu_count()
     name = options.device or "auto"
     if name == "auto":
         name = "cuda" if present else "cpu"

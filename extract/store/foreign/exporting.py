@@ -3,6 +3,7 @@
 import errno
 import json
 import logging
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from extract.store.foreign import arrays, tsv
 from extract.store.record import Record, Regions, content_hash
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
+from multiview_core.files.atomic import exclusive
 from multiview_core.files.keys import coco_id, is_image_name
 from multiview_core.jobs.progress import tracked
 from multiview_core.jobs.skipped import Skipped, write_skipped
@@ -87,14 +89,25 @@ class _Export:
             line = tsv.format_row(str(ids[key]) if numbered else key, record)
             sizeless += record.image_size is None
             if not line.startswith(found := file.read(len(line))):
-                raise _refusal(self.out)
+                give_up_rest(found)
+                found = b""
             file.write(line[len(found) :])
 
-        self.out.parent.mkdir(parents=True, exist_ok=True)
-        with self.out.open("r+b" if self.out.exists() and not self.overwrite else "w+b") as file:
-            failed = self._write_each(write)
-            if file.read(1):
+        def give_up_rest(found: bytes) -> None:
+            """Cut the file where it departs from this export, so that a stopped one can go on."""
+            if not self.overwrite:
                 raise _refusal(self.out)
+            file.truncate(file.seek(-len(found), os.SEEK_CUR))
+
+        self.out.parent.mkdir(parents=True, exist_ok=True)
+        busy = f"Another export is writing {self.out}. Wait for it, or choose another --out."
+        with (
+            exclusive(self.out.with_name(f".{self.out.name}.lock"), busy),
+            self.out.open("r+b" if self.out.exists() else "w+b") as file,
+        ):
+            failed = self._write_each(write)
+            if rest := file.read(1):
+                give_up_rest(rest)
         if sizeless:
             log.warning("The size of %d images is unknown, and is written as 0 by 0.", sizeless)
         return failed

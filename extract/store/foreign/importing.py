@@ -178,6 +178,14 @@ class _Importer:
             "Imported %d images into %s as %s; %d were there already.",
             *(result.imported, self.out, self.view, result.done_before),
         )
+        if len(self.seen) == 1:
+            lone = store.read(min(self.seen), self.view).regions
+            if len(lone) > 1 and lone.boxes is None:
+                log.warning(
+                    "One matrix was read as one image with %d regions. If each row is an image, "
+                    "save each as ID.npy, or all in an HDF5 file with their ids.",
+                    len(lone),
+                )
         if self.without_boxes:
             log.warning(
                 "For %d images a view has no boxes, so only the counts of regions were compared.",

@@ -36,6 +36,7 @@ class Graph:
     replays = 0
 
     def capture_begin(self, pool, capture_error_mode):
+        assert not torch.is_inference_mode_enabled()  # or a later capture outside it would raise
         self.captured = Operators().__enter__()
 
     def capture_end(self):

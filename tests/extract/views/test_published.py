@@ -1,9 +1,10 @@
-"""`r101`, `r152` and `x101`, on shallow and narrow versions of their networks."""
+"""The Visual Genome detectors, on shallow and narrow versions of their networks."""
 
 import json
 import re
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,24 +18,28 @@ from extract.views.registry import load_view
 from multiview_core.errors import InputError, JobError
 from multiview_core.speed.onednn import float_type, has_int8
 from multiview_core.weights.search import WeightsSearch
+from tests.extract.views.seeded import seeded_photo, seeded_tensor
 from tests.file_server import serve
+from tests.support import run
 
 bottom_up = pytest.importorskip("extract.views.bottom_up")
 grid_feats = pytest.importorskip("extract.views.grid_feats")
 
 ANCHORS = "proposal_generator.anchor_generator.cell_anchors.0"
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
-every_view = pytest.mark.parametrize("small", ["r101", "r152", "x101"], indirect=True)
+every_view = pytest.mark.parametrize(
+    "small", ["r101", "r152", "x101", "r101-lxmert"], indirect=True
+)
 
 
 class Small:
     """A view's name, bound to a small network and seeded tensors for it."""
 
-    def __init__(self, name, folder, monkeypatch, stem_width=8):
+    def __init__(self, name, folder, monkeypatch, stem_width=8, depths=(1, 1, 1, 2)):
         self.name, self.path = name, folder / "given.pth"
         self.table = (grid_feats if name == "x101" else bottom_up).DETECTORS
         full = self.table[name].network
-        self.network = partial(full.func, (1, 1, 1, 2), stem_width=stem_width, **full.keywords)
+        self.network = partial(full.func, depths, stem_width=stem_width, **full.keywords)
         monkeypatch.setitem(self.table, name, replace(self.table[name], network=self.network))
         torch.manual_seed(0)
         self.tensors = self.network().state_dict()
@@ -183,7 +188,8 @@ def test_autocast_keeps_boxes_in_full_precision(small, device, dtype):
 @every_view
 def test_names_and_recipe(small):
     view = small.view(image_size=None, box_rule=BoxRule(3, 3))
-    assert view.resize.target(1600, 500)[0] == 1000 and view.resize.target(900, 1000)[0] == 600
+    sides = view.resize.target(900, 1000)[0], view.resize.target(1600, 500)[0]
+    assert sides == ((800, 1333) if small.name == "r101-lxmert" else (600, 1000))
     assert json.loads(json.dumps(view.architecture)) == view.architecture
     assert view.region_rule["max_boxes"] == 3
     if small.name == "x101":
@@ -225,14 +231,16 @@ def test_uses_a_checkpoints_anchors_and_else_caffes(small):
 
 
 @every_view
-def test_accepts_what_published_files_add_and_nothing_else(small):
+def test_accepts_tensors_that_it_never_uses_but_no_other_network(small):
     extras = ("pixel_mean", "pixel_std", "backbone.stem.conv1.norm.num_batches_tracked")
+    extras += ("roi_heads.box_predictor.bbox_pred.weight", "roi_heads.mask_head.conv1.weight")
     small.tensors |= dict.fromkeys(extras, torch.ones(3))
     small.tensors.setdefault(ANCHORS, torch.ones(15, 4))
     small.view()
     del small.tensors["backbone.stem.conv1.norm.running_var"]
-    advice = f"{re.escape(small.table[small.name].url)} and pass it as --weights {small.name}=PATH"
-    with pytest.raises(InputError, match=f"1 missing.*running_var.*{advice}"):
+    small.tensors["backbone.res4.9.conv1.weight"] = torch.ones(3)
+    advice = f"{re.escape(small.table[small.name].url)}. Pass it as --weights {small.name}=PATH"
+    with pytest.raises(InputError, match=f"1 missing.*running_var.*1 unexpected.*{advice}"):
         small.view()
 
 
@@ -251,6 +259,7 @@ def test_first_use_downloads_and_caches_only_the_right_file(small, tmp_path, mon
             with pytest.raises(JobError, match=f"{cause}.*--weights r152=PATH.$"):
                 load_view(request)
             assert not list((tmp_path / "cache").glob("*.pth"))
+        assert (tmp_path / "cache/r152.pth.rejected").read_bytes() == wrong
         server.files["file"] = right
         downloaded = load_view(request).weights
         server.files.clear()
@@ -260,3 +269,33 @@ def test_first_use_downloads_and_caches_only_the_right_file(small, tmp_path, mon
         downloaded.path.write_bytes(right[:-9])
         with pytest.raises(InputError, match=r"cut short.*delete it"):
             load_view(request)
+
+
+def test_one_error_names_every_missing_file_and_what_works_instead(tmp_path, monkeypatch):
+    monkeypatch.setenv("MULTIVIEW_CAPTION_CACHE", str(tmp_path / "cache"))
+    Image.new("RGB", (8, 8)).save(photo := tmp_path / "a.png")
+    with serve(monkeypatch) as server:
+        monkeypatch.setenv("MULTIVIEW_CAPTION_MIRROR", server.url)
+        flags = "--backbones", "r101,r152,x101", "--out", tmp_path / "features"
+        said = run("extract-features", photo, *flags, status=1).stderr.partition("Error")[2]
+    assert all(f"put it at {tmp_path}/cache/{name}.pth" in said for name in flags[1].split(","))
+    assert "--backbones r101-lxmert" in said and "detr-r50,siglip2" in said
+
+
+@torch.inference_mode()
+def test_r101_lxmert_computes_what_its_publishers_code_does(tmp_path, monkeypatch):
+    """The fixture is from airsplay/py-bottom-up-attention, with layers an eighth as wide."""
+    small = Small("r101-lxmert", tmp_path, monkeypatch, depths=(3, 4, 23, 3))
+    small.tensors = {
+        k: seeded_tensor(k, it.shape) for k, it in small.tensors.items() if k != ANCHORS
+    }
+    view, photo = small.view(image_size=195), seeded_photo()
+    view.prepare(torch.device("cpu"), torch.float32)
+    seen = Picture(photo, *photo.shape[:2])
+    expected = np.load(Path(__file__).parents[2] / "fixtures/r101-lxmert.npz")
+    proposals = view._propose(seen, view._feature_map(seen)).numpy()
+    gaps = np.abs(expected["proposals"][:, None] - proposals).max(axis=2).min(axis=1)
+    assert (gaps <= 0.5).mean() >= 0.98
+    [pooled] = view.pool([seen], [expected["proposals"][:6]])
+    for name in ("features", "labels", "scores", "attributes"):
+        np.testing.assert_allclose(getattr(pooled, name), expected[name], rtol=1e-3, atol=1e-3)

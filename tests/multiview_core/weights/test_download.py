@@ -109,12 +109,12 @@ def test_keeps_no_web_page(server, target, content, content_type, cause):
     assert left_in_cache(target) == []
 
 
-def test_keeps_nothing_that_fails_its_check(server, target):
+def test_sets_aside_what_fails_its_check(server, target):
     def reject(path):
         raise InputError(f"{path} is no checkpoint.")
 
-    fails(f"{server.url}/file", target, ": what arrived is no checkpoint. Pass", reject)
-    assert left_in_cache(target) == []
+    fails(f"{server.url}/file", target, ": what arrived is no checkpoint. It is kept", reject)
+    assert left_in_cache(target) == [f"{target.name}.rejected"]
 
 
 def test_does_not_retry_a_missing_file(server, target):

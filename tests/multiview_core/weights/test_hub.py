@@ -1,38 +1,28 @@
-import huggingface_hub
+"""The hub's own client, against a hub on the loopback interface."""
+
+import hashlib
+import json
+import shutil
+import zipfile
+from dataclasses import replace
+
 import pytest
+import safetensors.torch
+import torch
 from huggingface_hub import constants
-from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
 from multiview_core.errors import InputError
+from multiview_core.weights.checkpoint import read_checkpoint
 from multiview_core.weights.hub import find_weights
-from multiview_core.weights.search import WeightsFile, WeightsSearch
-
-
-class Missing(RemoteEntryNotFoundError):
-    """The hub's answer 404, without the response that its constructor wants."""
-
-    def __init__(self):
-        pass
+from multiview_core.weights.search import WeightsSearch
+from pipelines.training import fetch_glove
+from tests.file_server import serve, serve_hub
 
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """What the hub answers for each file: its content or an error. Downloads stay in `tmp_path`."""
-    answers = {}
-
-    def download(repository, name):
-        if isinstance(answer := answers.get(name, Missing()), Exception):
-            raise answer
-        (tmp_path / name).write_bytes(answer)
-        return str(tmp_path / name)
-
-    def cached(repository, name):
-        return str(tmp_path / name) if (tmp_path / name).exists() else None
-
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", cached)
-    return answers
+    with serve_hub(monkeypatch, tmp_path / "hub") as server:
+        yield server
 
 
 def find(recorded=None):
@@ -40,23 +30,63 @@ def find(recorded=None):
 
 
 def test_the_next_name_is_tried_when_a_file_is_missing(hub):
+    hub.commit({})
     with pytest.raises(InputError, match="has no such file"):
         find()
-    hub["pytorch_model.bin"] = b"older format"
+    hub.commit({"pytorch_model.bin": b"older format"})
     assert find().path.name == "pytorch_model.bin"
 
 
-def test_a_time_out_is_not_taken_for_a_missing_file(hub, tmp_path):
-    hub["model.safetensors"] = LocalEntryNotFoundError("It timed out.")
-    hub["pytorch_model.bin"] = b"older format"
-    with pytest.raises(InputError, match=r"model\.safetensors of some/model.*It timed out"):
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_busy_hub_is_not_taken_for_a_missing_file(hub, status):
+    hub.commit({"model.safetensors": b"right", "pytorch_model.bin": b"older format"})
+    hub.failing["model.safetensors"] = status
+    with pytest.raises(InputError, match=r"model\.safetensors of some/model"):
         find()
-    assert not list(tmp_path.iterdir())
+    hub.failing.clear()
+    assert find().path.read_bytes() == b"right"
 
 
-def test_a_cached_file_of_another_name_does_not_hide_the_recorded_weights(hub, tmp_path):
-    hub["model.safetensors"] = b"recorded"
+def test_a_cached_file_of_another_name_does_not_hide_the_recorded_weights(hub):
+    hub.commit({"model.safetensors": b"recorded"})
     recorded = find()
+    recorded.path.with_name("pytorch_model.bin").write_bytes(b"older format")
     recorded.path.unlink()
-    (tmp_path / "pytorch_model.bin").write_bytes(b"older format")
-    assert find(recorded) == WeightsFile.at(tmp_path / "model.safetensors")
+    assert find(recorded) == recorded
+
+
+def test_recorded_weights_are_found_after_the_main_branch_has_moved(hub, tmp_path):
+    first = hub.commit({"model.safetensors": b"old"})
+    recorded = replace(find(), path=tmp_path / "elsewhere")
+    assert recorded.commit == first
+    hub.commit({"model.safetensors": b"new"})
+    shutil.rmtree(tmp_path / "hub")
+    assert find().path.read_bytes() == b"new"
+    assert find(recorded).path.read_bytes() == b"old"
+    del hub.commits[first]  # a record without a commit has only the cache's older snapshots
+    assert find(replace(recorded, commit="")).path.read_bytes() == b"old"
+
+
+def test_sharded_weights_are_fetched_hashed_and_read_as_one(hub):
+    shards = {f"{name}.safetensors": safetensors.torch.save({name: torch.ones(2)}) for name in "ab"}
+    index = json.dumps({"weight_map": {name: f"{name}.safetensors" for name in "ab"}}).encode()
+    hub.commit({"model.safetensors.index.json": index, **shards})
+    found = find()
+    assert read_checkpoint(found.path).keys() == {"a", "b"}
+    assert found.sha256 == hashlib.sha256(index + b"".join(shards.values())).hexdigest()
+    found.path.with_name("b.safetensors").unlink()
+    assert find() == find(found) == found
+
+
+def test_glove_follows_the_hubs_endpoint_and_its_offline_switch(tmp_path, monkeypatch):
+    monkeypatch.setenv("MULTIVIEW_CAPTION_CACHE", str(tmp_path / "cache"))
+    with zipfile.ZipFile(tmp_path / "glove.zip", "w") as archive:
+        archive.writestr("glove.6B.300d.txt", "a" + " 0.5" * 300)
+    with serve(monkeypatch) as server:
+        server.files["glove.6B.zip"] = (tmp_path / "glove.zip").read_bytes()
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+        with pytest.raises(InputError, match="HF_HUB_OFFLINE"):
+            fetch_glove()
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        assert fetch_glove().read_bytes() == server.files["glove.6B.zip"]

@@ -1,0 +1,60 @@
+"""Parquet files, as captions and as data sets with embedded images."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from caption.data import read_captions
+from extract.store.store import FeatureStore
+from pipelines.demo import draw_scenes
+from tests.support import lines, run
+
+pyarrow = pytest.importorskip("pyarrow")
+parquet = pytest.importorskip("pyarrow.parquet")
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("data").mkdir()
+
+
+def write(name, rows):
+    parquet.write_table(pyarrow.Table.from_pylist(rows), name, row_group_size=2)
+
+
+def test_a_table_of_names_and_lists_of_captions():
+    write("c.parquet", [{"file_name": "a.jpg", "captions": ["A dog.", "A pet."], "split": "val"}])
+    (image,) = read_captions([Path("c.parquet")]).images
+    assert (image.name, image.captions, image.split) == ("a.jpg", ("A dog.", "A pet."), "val")
+
+
+def test_embedded_images_give_the_features_and_captions_of_their_files():
+    texts = draw_scenes(Path("images"), 5)
+    rows = [
+        {"image": {"bytes": Path("images", name).read_bytes(), "path": name}, "text": text}
+        for name, text in texts.items()
+    ]
+    rows[3]["image"]["path"] = None
+    write("data/train-0.parquet", rows)
+    write("data/test-0.parquet", [*rows[:1], {"image": None, "text": "Lost."}])
+    run("extract-features", "images", "--backbones", "pixels", "--out", "plain")
+    run("extract-features", "data", "--backbones", "pixels", status=3)
+    assert "holds no image" in lines(Path("features/skipped.jsonl"))[0]["reason"]
+    assert "6 were done" in run("extract-features", "data", status=3).stderr
+
+    store, plain = FeatureStore("features"), FeatureStore("plain")
+    matched = read_captions([Path("data")]).match(store.keys())
+    assert len(matched) == 6 and "train-0.parquet/000003" in matched
+    for key, image in matched.items():
+        name = next(name for name, text in texts.items() if (text,) == image.captions)
+        assert (store.read(key).regions.features == plain.read(name).regions.features).all()
+        assert key.startswith(image.split)
+
+
+def test_a_damaged_file_and_a_missing_pyarrow_are_named(monkeypatch):
+    Path("c.parquet").write_bytes(b"PAR1")
+    assert "damaged" in run("extract-features", "c.parquet", status=2).stderr
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    assert "pip install pyarrow" in run("extract-features", ".", status=2).stderr
