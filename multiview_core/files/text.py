@@ -26,8 +26,7 @@ def read_text(path: Path, *, file_names: bool = False, limit: int | None = None)
     limit = limit or MAX_TEXT_BYTES
     try:
         if path.stat().st_size > limit:
-            size = f"{limit >> 30} GiB" if limit >> 30 else f"{limit >> 20} MiB"
-            raise InputError(f"{path} is above the limit of {size} for a file of its kind.")
+            raise InputError(f"{path} is above the limit of {limit >> 20:,} MiB for such a file.")
         return decode_text(path.read_bytes(), str(path), file_names=file_names)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
@@ -107,10 +106,6 @@ def _json_hint(text: str, position: int) -> str:
     before = text[max(0, position - 200) : position].rstrip()
     if found.startswith(("]", "}")) and before.endswith(","):
         return "Remove the comma before that bracket."
-    if found.startswith(("```", "//", "/*", "#")):
-        return f"Remove {found!r}: JSON has no comments or Markdown fences."
-    if not text.strip():
-        return "It is empty."
     return f"It has {found!r} there." if found else "It ends too early."
 
 

@@ -97,7 +97,7 @@ def test_the_limit_on_nesting(opening, closing):
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "file").open("wb") as file:
         file.truncate((4 << 30) + 1)
-    with pytest.raises(InputError, match="limit of 4 GiB"):
+    with pytest.raises(InputError, match="limit of 4,096 MiB"):
         read_text(tmp_path / "file")
 
 
@@ -105,10 +105,10 @@ def test_a_huge_file_is_refused_unread(tmp_path):
     ("text", "hint"),
     [
         ('{"a": 1,\n}', "comma"),
-        ("```json\n[]\n```", "Markdown fences"),
+        ("```json\n[]\n```", "It has '```json' there"),
         ("{'a': 1}", "It has \"'a': 1}\" there"),
         ("[1, 2", "ends too early"),
-        ("\n", "is empty"),
+        ("\n", "ends too early"),
     ],
 )
 def test_bad_json_names_its_cause(text, hint):
