@@ -33,14 +33,14 @@ class Operators(TorchDispatchMode):
 
 
 class Graph:
-    replays = 0
+    replays, capturing = 0, None
 
     def capture_begin(self, pool, capture_error_mode):
         assert not torch.is_inference_mode_enabled()  # or a later capture outside it would raise
-        self.captured = Operators().__enter__()
+        self.captured = Graph.capturing = Operators()
 
     def capture_end(self):
-        self.captured.__exit__(None, None, None)
+        Graph.capturing = None
         assert not self.captured.among(WAITS | {aten.lift_fresh})  # nor tensors from the host
         for tensor, before in reversed(self.captured.overwritten):
             tensor.copy_(before)
@@ -58,6 +58,12 @@ class Graph:
 
 
 def install(patch):
+    def watched(step):
+        with Graph.capturing or nullcontext():
+            return step()
+
+    honest = graphs.run_and_record
+    patch.setattr(graphs, "run_and_record", lambda step, on: honest(lambda: watched(step), on))
     patch.setattr(caches, "uses_graphs", lambda device: True)
     patch.setattr(graphs, "_thread", type(graphs._thread)())
     patch.setattr(Graph, "replays", 0)
