@@ -17,7 +17,8 @@ _IMAGE = re.compile(
 )
 _CAPTION = re.compile(
     r"((?:image)?captions?\d*|captiontext)|(sentences?\d*|raw)|(texts?\d*)"
-    r"|(descriptions?\d*)|(comments?\d*)|(alt|alttext|prompt)|(report|conversations)"
+    r"|(descriptions?\d*)|(comments?\d*)|(alt|alttext)|(conversations|messages|response)"
+    r"|(prompt)|(report)"
 )
 
 

@@ -12,6 +12,8 @@ from multiview_core.files.keys import show_keys
 
 log = logging.getLogger(__name__)
 
+_MISSING = {"nan", "NaN", "NULL", "#N/A"}  # how pandas, databases and spreadsheets write no value
+
 
 @dataclass(slots=True)
 class _Draft:
@@ -59,7 +61,7 @@ def _gather(files: list[ParsedFile]) -> dict[str, _Draft]:
             for caption in map(str.strip, record.captions):
                 if len(caption) > MAX_CAPTION_CHARACTERS:
                     long.append(record.name)
-                elif not any(map(str.isalnum, caption)):
+                elif caption in _MISSING or not any(map(str.isalnum, caption)):
                     empty.append(record.name)
                 elif caption in known:
                     repeated.append(record.name)
@@ -107,6 +109,10 @@ def _report(images: list[CaptionedImage], uncaptioned: list[str]) -> None:
     warn_of("Images named without a usable caption, left out", uncaptioned)
     ids = Counter(image.id for image in images)
     warn_of("Ids that several images share, matched by name only", [i for i in ids if ids[i] > 1])
+    if len(images) > 2 and all(image.captions == images[0].captions for image in images):
+        log.warning(
+            "Every image has the caption %.60r. Is that the right column?", *images[0].captions[:1]
+        )
     counts = [len(image.captions) for image in images]
     each = str(min(counts)) if min(counts) == max(counts) else f"{min(counts)} to {max(counts)}"
     sizes = Counter(image.split for image in images)

@@ -41,6 +41,7 @@ class TrainingConfig:
         checks.at_least(self, 1, "batch_size", "accumulation")
         checks.at_least(self, 0, "epochs", "learning_rate", "weight_decay", "max_gradient_norm")
         checks.at_least(self, 0, "average_epochs", "seed", "checkpoint_seconds")
+        checks.at_most(self, 2**64 - 1, "seed")
         checks.fraction(self, "warmup", "adam_beta2", "label_smoothing", "region_dropout")
         if self.max_gradient_norm == 0:
             raise InputError("max_gradient_norm must be above 0; use none for no clipping.")

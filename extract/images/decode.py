@@ -147,9 +147,7 @@ def _decode(content: bytes, *, reduced: bool) -> tuple[Image.Image, tuple[int, i
         raise UnreadableImage(reason) from error
     except UnidentifiedImageError as error:
         if samples := describe_samples(content):
-            reason = (
-                f"TIFFs with {samples} are not supported; export it as 8- or 16-bit grey or RGB"
-            )
+            reason = f"this kind of TIFF, with {samples}, is not supported; export it as PNG"
             raise UnreadableImage(reason) from error
         raise UnreadableImage("it is not an image in a supported format, or is damaged") from error
     except MemoryError as error:

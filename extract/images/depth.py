@@ -20,7 +20,8 @@ from PIL.TiffImagePlugin import (
 )
 
 STRAYS = 0.001
-_USUAL_RANGES = {"F": (1, 255, 65535), "I": (255, 65535)}
+_GDAL_NODATA = 42113
+_USUAL_RANGES = {"F": (1, 255, 65535), "I": (255, 65535), "signed": (255, 32767)}
 _KINDS = {1: "unsigned", 2: "signed", 3: "floating-point"}
 _DEEP_COLOUR = re.compile(r"(RGB[AXa]?|LA|[RGBA]);16[BLN]")
 
@@ -44,10 +45,18 @@ def load_deep(image: Any, reopen: Callable[[], Image.Image] | None = None) -> Im
             values += _load_bytes(reopen(), low=True) - values / 257
         shown = _window(values[..., :3], (65535,))
         return Image.fromarray(np.dstack([shown, (values[..., 3:] / 257).astype(np.uint8)]))
+    is_signed = _tag(image, SAMPLEFORMAT, 1)[0] == 2
+    if getattr(image, "use_load_libtiff", False):  # Pillow swaps bytes that libtiff has swapped
+        image.tile = [
+            it._replace(args=(it.args[0].replace("B", "N"), *it.args[1:])) for it in image.tile
+        ]
     samples = np.asarray(image)
     if image.format == "TIFF" and bits in (8, 32) and image.mode != "F":  # Pillow ignores the sign
-        samples = samples.view(f"{'ui'[_tag(image, SAMPLEFORMAT, 1)[0] == 2]}{bits // 8}")
-    shown = _window(samples.astype(np.float32), _USUAL_RANGES.get(image.mode, (2**bits - 1,)))
+        samples = samples.view(f"{'ui'[is_signed]}{bits // 8}")
+    values = samples.astype(np.float32)
+    values[values == np.float32(_tag(image, _GDAL_NODATA, "nan")[0])] = np.nan
+    ranges = _USUAL_RANGES.get("signed" if is_signed else image.mode, (2**bits - 1,))
+    shown = _window(values, ranges)
     white_is_zero = _tag(image, PHOTOMETRIC_INTERPRETATION, 1) == (0,)
     return Image.fromarray(255 - shown if white_is_zero else shown)
 
@@ -66,7 +75,7 @@ def describe_samples(content: bytes) -> str | None:
     return None
 
 
-def _tag(image: Any, tag: int, default: int) -> tuple[int, ...]:
+def _tag(image: Any, tag: int, default: object) -> tuple[Any, ...]:
     value = getattr(image, "tag_v2", {}).get(tag, default)
     return value if isinstance(value, tuple) else (value,)
 
@@ -74,6 +83,9 @@ def _tag(image: Any, tag: int, default: int) -> tuple[int, ...]:
 def _load_bytes(image: Any, low: bool) -> np.ndarray:
     """Pillow keeps one byte of each 16-bit colour sample, which the byte order chooses."""
     little = image.format == "TIFF" and (image.use_load_libtiff or image.tag_v2.prefix == b"II")
+    if low and image.tile[0].args == "LA;16B":  # grey with alpha has only one byte order
+        image.tile = [image.tile[0]._replace(args="RGBA")]
+        return np.asarray(image)[..., [1, 1, 1, 3]]
     for number, tile in enumerate(image.tile):
         layout, *rest = tile.args if isinstance(tile.args, tuple) else [tile.args]
         # The planes of an uncompressed TIFF come without a depth, and would be read as 8 bits.

@@ -88,7 +88,9 @@ def _images_in(source: Path) -> Iterator[ImageFile]:
     elif not source.exists():
         raise InputError(f"{source} does not exist. Give images, folders, tars or a list file.")
     elif is_parquet_name(source):
-        yield from _embedded(str(source), source.name)
+        if not (images := _embedded(str(source), source.name)):
+            raise InputError(f"{source} has no images in a column of {{bytes, path}}.")
+        yield from images
     elif is_tar(source):
         yield from _members(str(source), source.name, named=True)
     elif source.is_file() and _is_image(source.name, str(source)):

@@ -22,7 +22,7 @@ SIDE, GRID = 64, 8
 
 class Pixels(View):
     weights = NO_WEIGHTS
-    rank = -1
+    rank = -1  # so that any other view is preferred as the primary
 
     def __init__(self, request: ViewRequest) -> None:
         if request.weights.given is not None:

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 DEFAULT_VIEWS = ("detr-r50", "dinov2-s")
 
-# A name that ends with a colon takes an argument.
-_HUB_VIEWS = {
+# Each view's name and its module. A name that ends with a colon takes an argument. The views that
+# need detectron2 go in the second table, and all others in the first.
+_PLAIN_VIEWS = {
     "detr-r50": "hub_detector",
     "dinov2-s": "hub_backbone",
     "siglip2": "siglip",
@@ -49,19 +50,19 @@ def require_detectron2(purpose: str) -> None:
             f"{purpose} needs detectron2, which pip cannot install. Get the full install: with "
             "micromamba, mamba or conda on the PATH, run `make env` in a clone of the project, or "
             "run `conda install -c conda-forge detectron2`. These views work without it: "
-            f"{_listed(_HUB_VIEWS)}."
+            f"{_listed(_PLAIN_VIEWS)}."
         )
 
 
 def is_view(name: str) -> bool:
     prefix, colon, argument = name.partition(":")
-    return prefix + colon in _HUB_VIEWS | _DETECTRON2_VIEWS and bool(colon) == bool(argument)
+    return prefix + colon in _PLAIN_VIEWS | _DETECTRON2_VIEWS and bool(colon) == bool(argument)
 
 
 def view_module(name: str) -> str:
     """Return the module that builds a view, or raise `InputError` if it cannot be built here."""
     entry = "".join(name.partition(":")[:2])
-    views = _HUB_VIEWS | _DETECTRON2_VIEWS
+    views = _PLAIN_VIEWS | _DETECTRON2_VIEWS
     if not is_view(name):
         close = difflib.get_close_matches(name, [view for view in views if ":" not in view], 1)
         hint = f" Did you mean {close[0]}?" if close else ""

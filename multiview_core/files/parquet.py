@@ -1,5 +1,6 @@
 """Parquet files, with any images that they embed as Hugging Face's data sets do."""
 
+import logging
 import zlib
 from bisect import bisect_right
 from collections import Counter
@@ -12,6 +13,8 @@ from typing import Any
 
 from multiview_core.errors import InputError
 from multiview_core.files.tars import Member, UnreadableMember
+
+log = logging.getLogger(__name__)
 
 
 def is_parquet_name(name: str | Path) -> bool:
@@ -34,12 +37,11 @@ def open_parquet(path: str | Path) -> Iterator[Any]:
         ) from error
 
 
-def image_column(table: Any) -> str | None:
-    """Return the first column of `{bytes, path}`, which is how images are embedded."""
+def image_columns(table: Any) -> list[str]:
+    """Return the columns of `{bytes, path}`, with any named `image` first. The first is read."""
     paths = {table.schema.column(number).path for number in range(len(table.schema))}
-    return next(
-        (it for it in table.schema_arrow.names if {f"{it}.bytes", f"{it}.path"} <= paths), None
-    )
+    found = (it for it in table.schema_arrow.names if {f"{it}.bytes", f"{it}.path"} <= paths)
+    return sorted(found, key=lambda name: name != "image")
 
 
 def image_names(table: Any, column: str) -> list[str]:
@@ -53,8 +55,15 @@ def image_names(table: Any, column: str) -> list[str]:
 def list_embedded(path: str) -> dict[str, Member]:
     """List the embedded images. A member's offset is its row, and its checksum is of its bytes."""
     with open_parquet(path) as table:
-        if (column := image_column(table)) is None:
+        if not (columns := image_columns(table)):
             return {}
+        column, *others = columns
+        if others and column != "image":
+            log.warning(
+                "%s has several columns of images. %r is read, as none is named 'image'.",
+                path,
+                column,
+            )
         names = image_names(table, column)
         batches = table.iter_batches(64, columns=[f"{column}.bytes"])
         contents = (it for batch in batches for it in _contents(batch.column(0)))
@@ -94,4 +103,4 @@ def _group_starts(path: str, time: int) -> list[int]:
 def _group(path: str, time: int, group: int) -> Any:
     """Rows can only be read a group at a time, so the last group is kept for the next image."""
     with open_parquet(path) as table:
-        return table.read_row_group(group, [f"{image_column(table)}.bytes"]).column(0)
+        return table.read_row_group(group, [f"{image_columns(table)[0]}.bytes"]).column(0)

@@ -27,7 +27,7 @@ from multiview_core.jobs.skipped import Skipped, log_skipped, write_skipped
 from multiview_core.jobs.summary import log_summary
 from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.changes import Changed, PhotoStamps, changed_in_store
-from pipelines.captioning.journal import Journal, Line, continued_settings
+from pipelines.captioning.journal import Journal, Line, continued_settings, read_lines
 from pipelines.captioning.model import load_writer
 from pipelines.captioning.outputs import (
     FileOutput,
@@ -180,8 +180,13 @@ class _Job:
         done, keys = journal.done, set(self.keys)
         if journal.lost_rows and {*read_results(journal.out)} - keys - {*self.ids.values()}:
             raise journal.refusal(f"has rows that would be lost, as {journal.path} is gone or cut")
-        if self.stores:
-            journal.drop(self.stores.unreadable - keys)
+        if self.stores and (lost := self.stores.unreadable & done.keys() - keys):
+            log.warning("Removing the rows of photos that extraction skipped: %s", show_keys(lost))
+            journal.drop(lost)
+        if self.format == "coco" and done:  # a photo that was moved has a new key, and the same id
+            ids = {self.ids.get(key, key) for key in keys}
+            same = {it["image"] for it in read_lines(journal.path) if it.get("image_id") in ids}
+            journal.drop(same - keys)
         if others := sorted(done.keys() - keys):
             if self.split is not None:
                 raise journal.refusal(f"has captions outside this split: {show_keys(others)}")

@@ -257,3 +257,11 @@ def test_boxes_in_other_units_get_a_warning(box, warning):
     Path("boxes.json").write_text(json.dumps({"a.bmp": [box]}))
     said = run("caption-images", "images/a.bmp", "--boxes", "boxes.json").stderr
     assert warning in said and ("Warning" in said) == bool(warning)
+
+
+def test_a_moved_photo_has_one_row_in_coco_results():
+    draw(name := "images/000000000042.bmp", 0)
+    run("caption-images", "--out", "out.json")
+    os.renames(name, name.replace("/", "/moved/"))
+    run("caption-images", "--out", "out.json")
+    assert set(read_results(Path("out.json"))) == {42, *NAMES}

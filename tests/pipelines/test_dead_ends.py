@@ -74,6 +74,7 @@ def test_a_kill_while_a_run_is_replaced_loses_neither(monkeypatch):
         "caption-images --features features --shard 1/999999999",
         "caption-train --out new --set encoder_blocks=10000000",
         "caption-train --out new --set width=65536",
+        "caption-train --out new --set seed=99999999999999999999999",
         "caption-train --out new --set samples=100000000",
         "caption-train --out new --config ric-tiny --set reader_width=100000000",
         "caption-train --out new --config huge.json",

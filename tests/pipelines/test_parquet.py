@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from caption.data import read_captions
+from extract.images.listing import list_images
 from extract.store.store import FeatureStore
 from pipelines.demo import draw_scenes
 from tests.support import lines, run
@@ -58,3 +59,10 @@ def test_a_damaged_file_and_a_missing_pyarrow_are_named(monkeypatch):
     assert "damaged" in run("extract-features", "c.parquet", status=2).stderr
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     assert "pip install pyarrow" in run("extract-features", ".", status=2).stderr
+
+
+def test_the_column_named_image_is_read_before_other_images():
+    photo, mask = ({"bytes": b"x", "path": name} for name in ("photo.png", "mask.png"))
+    write("two.parquet", [{"mask": mask, "image": photo, "text": "A dog."}])
+    assert [image.key for image in list_images([Path("two.parquet")])] == ["two.parquet/photo.png"]
+    assert read_captions([Path("two.parquet")]).images[0].name == "two.parquet/photo.png"

@@ -60,10 +60,12 @@ def read_image_map(file: TextFile) -> ParsedFile | None:
         return None
     if not all(map(is_image_name, data)) and not _is_map_by_id(file, data):
         return None
-    records = [
-        CaptionRecord(name, captions_in(value, f"{file.path}, {name}"))
-        for name, value in _entries(file.text)
-    ]
+    records = []
+    for name, value in _entries(file.text):
+        where, split = f"{file.path}, {name}", isinstance(value, dict) and value.get("split")
+        records.append(
+            CaptionRecord(name, captions_in(value, where), parse_split(split or None, where))
+        )
     return ParsedFile(file.path, records)
 
 
@@ -93,7 +95,7 @@ def _entries(text: str) -> list[tuple[str, Any]]:
 
 
 def read_record_list(file: TextFile) -> ParsedFile | None:
-    """Read one record, or lists that are bare, under the splits' names or under one other key."""
+    """Read one record, columns, or lists that are bare, under splits' names or under one key."""
     if (data := file.json) is None:
         return None
     if isinstance(data, dict):
@@ -104,12 +106,16 @@ def read_record_list(file: TextFile) -> ParsedFile | None:
 
 
 def _unwrap(file: TextFile, data: dict[str, Any]) -> list[Any]:
-    if file.columns.find(list(data)) and not isinstance(data.get("images"), list):
-        return [data]
+    if (found := file.columns.find(list(data))) and not _is_table(data.get("images")):
+        if not isinstance(names := list(data.values())[found.image], list):
+            return [data]
+        if any(not isinstance(it, list) or len(it) != len(names) for it in data.values()):
+            raise InputError(f"{file.path} is a table by columns, but they differ in length.")
+        return [dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True)]
     tables = {key: value for key, value in data.items() if _is_table(value)}
     if "images" in tables or len(tables) == 1:
         return tables.get("images") or tables.popitem()[1]
-    if tables and tables.keys() <= SPLITS.keys():
+    if not tables.keys().isdisjoint(SPLITS):
         return [
             {"split": split} | item
             for split, items in tables.items()
@@ -187,12 +193,14 @@ def identifier(value: Any, where: str) -> int | str:
 def captions_in(value: Any, where: str) -> tuple[str, ...]:
     """Return the captions in a JSON value: a text, one of Karpathy's sentences, or a list.
 
-    Of a conversation, as LLaVA keeps them, the caption is the assistant's first turn.
+    Of a conversation, in LLaVA's or OpenAI's form, the caption is the assistant's first turn.
     """
     items = value if isinstance(value, list) else [value]
-    if _is_table(items) and "from" in items[0]:
+    if _is_table(items) and ("from" in items[0] or "role" in items[0]):
         turns = (turn for _, turn in objects(items, f"{where}, turn"))
-        items = [it.get("value") for it in turns if it.get("from") in ("gpt", "assistant")][:1]
+        answers = (it for it in turns if it.get("from", it.get("role")) in ("gpt", "assistant"))
+        first = next(answers, {})
+        return captions_in(first.get("value", first.get("content")), where)
     return tuple(_caption(item, where) for item in items)
 
 

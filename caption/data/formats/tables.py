@@ -14,7 +14,8 @@ from multiview_core.errors import InputError
 from multiview_core.files.keys import is_image_name, show_keys
 
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_LIST = re.compile(rf"\[(?:(?:{_STRING})[,\s]*+)++\]")
+_ITEM = rf"{_STRING}|np\.str_\((?:{_STRING})\)|nan|None"
+_LIST = re.compile(rf"\[(?:(?:{_ITEM})[,\s]*+)++\]")
 _ID = re.compile(r"\S*\d\S*")
 
 

@@ -29,6 +29,17 @@ def coco(*annotations):
 LAYOUTS = {
     "numpy": f"""image\tcaption\na1\t[{DOG!r} {WET!r}]\nb2\t[{CAT!r}]""",
     "numpy, wrapped": f"""image,caption\na1,"[""{DOG}""\n 'A ""wet"" dog.']"\nb2,['{CAT}']""",
+    "numpy 2": f"""image\tcaption\na1\t[np.str_({DOG!r}), np.str_({WET!r})]\nb2\t[{CAT!r}, nan]""",
+    "missing cells": f"image\tcaption_1\tcaption_2\na1\t{DOG}\t{WET}\nb2\t{CAT}\t#N/A",
+    "by columns": {"image": ["a1", "a1", "b2"], "caption": [DOG, WET, CAT]},
+    "chats": [
+        {"image": image, "prompt": "Describe it.", "messages": [{"role": "user"}, answer]}
+        for image, answer in [
+            ("a1", {"role": "assistant", "content": DOG}),
+            ("a1", {"role": "assistant", "content": [{"type": "text", "text": WET}]}),
+            ("b2", {"role": "assistant", "content": CAT}),
+        ]
+    ],
     "map by id": {"a1": [DOG, WET], "b2": CAT},
     "map of objects": {
         "a1": [{"caption": DOG}, {"caption": WET}],
@@ -135,3 +146,15 @@ def test_no_subset_puts_a_training_image_into_test(count):
     names = [f"{number}.jpg" for number in range(200)]
     split = HashSplit(names, with_test=True)
     assert not split.select(sorted(split.select(names, "train"))[:count], "test")
+
+
+def test_one_caption_for_every_image_gets_a_warning(write, caplog):
+    read(
+        write("c.json", [{"image": f"{n}.jpg", "prompt": "Describe it.", "out": n} for n in "abc"])
+    )
+    assert "Every image has the caption 'Describe it.'" in caplog.text
+
+
+def test_a_map_keeps_the_splits_of_its_values(write):
+    (image,) = read_captions([write("c.json", {"a.jpg": {"caption": CAT, "split": "test"}})]).images
+    assert image.split == "test"

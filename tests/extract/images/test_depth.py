@@ -40,6 +40,15 @@ def changed(values, place, value):
         (changed(GREY * 4095, (-1, -1), 65535).astype("u2"), {}, GREY),
         ((GREY * 65535).astype("u2"), {"photometric": "miniswhite"}, 1 - GREY),
         ((GREY * 2000 - 1000).astype("i2"), {}, GREY),
+        ((GREY * 32767).astype("i2"), {}, GREY),
+        ((GREY * 2000 - 1000).astype(">i2"), {"compression": "zlib"}, GREY),
+        ((GREY * 2e6 - 1e6).astype(">i4"), {"compression": "zlib"}, GREY),
+        (GREY.astype(">f4"), {"compression": "zlib"}, GREY),
+        (
+            changed(GREY * 400 + 100, 1, -9999).astype("f4"),
+            {"extratags": [(42113, "s", 0, "-9999")]},
+            changed(GREY, 1, 0),
+        ),
         ((GREY * 255 - 128).astype("i1"), {}, GREY),
         ((GREY * 4e9).astype("u4"), {}, GREY),
         ((GREY * 25 - 25).astype("f4"), {}, GREY),
@@ -65,12 +74,13 @@ def test_a_tiff_shows_its_picture(tmp_path, values, options, picture):
     assert_shows(open_upright(tmp_path / "x.tif"), picture)
 
 
-@pytest.mark.parametrize(("picture", "kind"), [(GREY, 0), (COLOUR, 2)])
+@pytest.mark.parametrize(("picture", "kind"), [(GREY, 0), (COLOUR, 2), (GREY, 4)])
 def test_a_png_of_12_bits_in_16(tmp_path, picture, kind):
     def chunk(name, data):
         return struct.pack(">I", len(data)) + name + data + zlib.crc32(name + data).to_bytes(4)
 
-    rows = b"".join(b"\0" + row.tobytes() for row in (picture * 4095).astype(">u2"))
+    values = np.dstack([picture * 4095, *[np.full_like(GREY, 65535)] * (kind == 4)])  # with alpha
+    rows = b"".join(b"\0" + row.tobytes() for row in values.astype(">u2"))
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", 48, 32, 16, kind, 0, 0, 0))
     content = (
         b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
