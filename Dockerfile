@@ -22,7 +22,7 @@ RUN if [ -n "$CUDA" ]; then build="cuda*"; else build="cpu*"; fi \
 COPY setup.cfg ./
 RUN /opt/env/bin/python -c "from configparser import ConfigParser; c = ConfigParser(); \
 c.read('setup.cfg'); extras = c['options.extras_require']; \
-print(c['options']['install_requires'], extras['hdf5'], extras['ray'])" >requirements.txt \
+print(c['options']['install_requires'], extras['hdf5'], extras['parquet'], extras['ray'])" >requirements.txt \
     && /opt/env/bin/python -m pip install --quiet --no-cache-dir --root-user-action ignore \
         --no-warn-conflicts --requirement requirements.txt
 
