@@ -27,6 +27,7 @@ from tests.pipelines.training_runs import (
 from tests.support import lines, run, sets, toy_data
 
 CPU = torch.device("cpu")
+PROBES = [1, 1]  # the speed pass compares the plain and the fast model on one image
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +80,7 @@ def test_workers_write_the_learnt_captions(toy, dtype, monkeypatch, request):
     monkeypatch.setattr(workers, "FEWEST_IMAGES", 8)
     tried = limit_memory(monkeypatch, 100)
     assert write(CaptionWriter([model], CPU, dtype), images) == list(captions.values())
-    assert tried == [24, 24]
+    assert tried == [*PROBES, 24, 24]
 
 
 def test_a_model_that_has_captioned_can_still_be_sent_to_another_process(toy):
@@ -116,7 +117,7 @@ def test_captioning_goes_on_in_smaller_batches(toy, monkeypatch):
     model, images, captions = toy
     tried, writer = limit_memory(monkeypatch, 15), CaptionWriter([model], CPU, torch.float32)
     assert write(writer, images) == write(writer, images) == list(captions.values())
-    assert tried == [48, 24, *[12] * 8]
+    assert tried == [*PROBES, 48, 24, *[12] * 8]
     limit_memory(monkeypatch, 0)
     with pytest.raises(JobError, match="too little free memory"):
         write(writer, images)
