@@ -86,7 +86,10 @@ def load_each(names: Iterable[str], load: Callable[[str], "View"]) -> dict[str, 
 
 
 def load_view(request: "ViewRequest") -> "View":
-    with _collector_paused():
+    import torch  # here, so that checking a view's name does not wait for it
+
+    # Layers draw random weights before the real ones are loaded. The caller's seed is kept.
+    with _collector_paused(), torch.random.fork_rng([]):
         return _load(importlib.import_module(view_module(request.name)), request)
 
 

@@ -22,7 +22,7 @@ class TimmBackbone(GridView):
         self.architecture = {"timm": name, "mean": list(config.mean), "std": list(config.std)}
         self.device = request.device
         self.resize = squash(request, (config.input_size[2], config.input_size[1]))
-        files = WEIGHTS_NAMES
+        files: tuple[str, ...] = WEIGHTS_NAMES
         if special := config.hf_hub_filename:
             safe = special.replace("pytorch_model", "model").rpartition(".")[0] + ".safetensors"
             files = (safe, special)

@@ -21,7 +21,7 @@ def cache(tmp_path, monkeypatch):
     return folder
 
 
-def unreachable(repository, name):
+def unreachable(repository, name, revision):
     raise OSError("There is no network.")
 
 
@@ -31,7 +31,7 @@ def fetch(*flags):
 
 
 def test_a_fetched_backbone_extracts_with_no_hub(tmp_path, cache, trained, monkeypatch):
-    def download(repository, name):
+    def download(repository, name, revision):
         """Lays a file out as the hub's client does."""
         folder, commit = cache / "hub" / f"models--{repository.replace('/', '--')}", "0" * 40
         for part in ("refs", f"snapshots/{commit}"):
