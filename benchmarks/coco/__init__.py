@@ -1,1 +1,0 @@
-"""The recipe of `general`, and the results on COCO."""
