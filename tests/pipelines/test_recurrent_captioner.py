@@ -4,6 +4,7 @@ import json
 import shutil
 from contextlib import chdir
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -15,7 +16,7 @@ VARIANTS = {
     "ric-stl": {"attention": "sampled"},
     "ric-daf": {"filter_form": "convolution"},
     "ric-vae": {},
-    "transformer": {},
+    "transformer": {"tokenizer": "words"},
 }
 BOTH_PHASES = sets(epochs=2, self_critical_epochs=1, batch_size=12, max_length=7, samples=2)
 
@@ -140,7 +141,10 @@ def test_models_and_training_state_of_format_1_still_open(tmp_path, monkeypatch,
     monkeypatch.chdir(shutil.copytree(FIXTURE, tmp_path / "copy"))
     found = captions("--features", "features", "--model", name)
     expected = lines(Path(name, "expected.jsonl"))
-    assert found == [line | {"score": pytest.approx(line["score"], abs=1e-4)} for line in expected]
+    added = {"digest": ANY}
+    assert found == [
+        line | added | {"score": pytest.approx(line["score"], abs=1e-4)} for line in expected
+    ]
     if name == "ric-vae":  # it has every kind of layer
         resumed = run("caption-train", "--config", f"{name}/config.json", "--out", name)
         assert "step 1 of 2 in epoch 30" in resumed.stderr
