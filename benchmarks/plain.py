@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.standard import BEAM, CONFIG, FEATURES, STEPS, TOKENIZER
 from caption.models.interface import Captioner
-from caption.models.words import lstm_autocast
+from multiview_core.speed import onednn
 
 PADDING = -100
 _RENAMED = {
@@ -70,7 +70,8 @@ class Plain(nn.Module):
 
     def decode(self, memory: Tensor, words: Tensor) -> Tensor:
         """[T, N, width], from words [N, T]."""
-        with lstm_autocast():
+        # A CPU has a low-precision LSTM only if it has bf16 instructions.
+        with torch.autocast("cpu", enabled=torch.is_autocast_enabled("cpu") and onednn.has_bf16()):
             y = self.lstm(self.embedding(words.T))[0]
         mask = nn.Transformer.generate_square_subsequent_mask(words.shape[1])
         return self.transformer.decoder(y, memory, mask, tgt_is_causal=True)
