@@ -6,6 +6,8 @@ CONDA_TOOL ?= $(firstword $(foreach t,micromamba mamba conda,$(shell command -v 
 TOOLS ?= $(HOME)/.cache/multiview-caption-tools
 WHEEL_TEST := $(CURDIR)/build/wheel-test
 PIP_INSTALL := -m pip install --quiet --no-warn-conflicts
+# The tests' models are too small to share among threads, so each core takes whole files of tests.
+PYTEST := OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest -n auto --maxprocesses 4 --dist loadfile
 
 QUICK_TESTS := tests/multiview_core tests/test_saved_files.py \
 	$(addprefix tests/extract/,images store) $(addprefix tests/caption/,data models text training)
@@ -59,10 +61,10 @@ demo:
 	"$(BIN)/python" -m pipelines.demo demo
 
 test: env
-	"$(BIN)/python" -m pytest
+	$(PYTEST)
 
 test-quick: env
-	"$(BIN)/python" -m pytest $(QUICK_TESTS)
+	$(PYTEST) $(QUICK_TESTS)
 
 # The wheel with the newest packages that pip finds, run in a folder that holds no source.
 test-wheel: export PYTHONPATH :=

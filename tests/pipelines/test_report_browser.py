@@ -108,7 +108,7 @@ def folder(tmp_path_factory):
     captions.write_text("\n".join(map(json.dumps, rows)))
     shared = "--features", folder / "features", "--captions", captions
     settings = sets(epochs=12, encoder_blocks=1, decoder_blocks=2, image_summary="true")
-    run("caption-train", *shared, "--out", folder / "run", *settings)
+    run("caption-train", *shared, "--out", folder / "run", *settings, *sets(tokenizer="words"))
 
     spec = folder / "run" / "model.json"
     spec.write_text(spec.read_text().replace('"the"', json.dumps(MARKUP)))
