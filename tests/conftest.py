@@ -25,6 +25,14 @@ def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=9, help="Kills in all, in test_kills.py.")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_logreport(report):
+    """A captured log may name a file that is not UTF-8, which xdist's workers can't send."""
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real data beside the clone."""
