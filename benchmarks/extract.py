@@ -2,7 +2,7 @@
 
 The weights are seeded and have the published shapes. Each view sees 800×600 pixels: r152 describes
 300 proposals, and the others pool its best 100, as in the paper. All contenders are loaded at once,
-which takes about 7 GB.
+which takes about 8 GB.
 """
 
 import importlib
