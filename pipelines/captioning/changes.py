@@ -1,6 +1,7 @@
 """Finding the lines of an output whose photos have changed since they were captioned."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from extract.images.identity import PresentPhoto
@@ -46,7 +47,8 @@ class PhotoStamps:
         return changed
 
     def note(self, sources: Iterable[SourceFile]) -> None:
-        with self._path.open("ab") as file:
+        # On a full disk, it is the output's own next write that stops the job.
+        with suppress(OSError), self._path.open("ab") as file:
             file.writelines(_entry(source, source.digest) for source in sources)
 
 
