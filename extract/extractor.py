@@ -132,7 +132,8 @@ class Extractor:
             if name in work.task.views and not work.failure:
                 shape = work.decoded.pixels[self.views[name].resize].shape
                 batches[shape, self._boxes(name, work) is None].append(work)
-        alone = self.dtypes[name] == torch.int8  # its scales must come from one image
+        # An int8 convolution has one scale for its batch, and a Transformer one for each token.
+        alone = self.dtypes[name] == torch.int8 and "transformer" not in self.views[name].conversion
         for batch in batches.values():
             for part in [[work] for work in batch] if alone else [batch]:
                 self._run_batch(name, part)

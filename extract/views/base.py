@@ -156,8 +156,7 @@ class View(ABC):
         if self.rank:
             trial.resize = replace(self.resize, size=PROBE_SIZE)
         width, height = trial.resize.target(1, 1)
-        pixels = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
-        return torch.from_numpy(trial.probe(Picture(pixels, height, width)))
+        return torch.from_numpy(trial.probe(Picture(_dead_leaves(height, width), height, width)))
 
     def probe(self, picture: Picture) -> np.ndarray:
         """Return features by which a fast copy of the network is compared with the plain one."""
@@ -178,3 +177,14 @@ class View(ABC):
     @abstractmethod
     def pool(self, pictures: Sequence[Picture], boxes: Sequence[np.ndarray]) -> list[Regions]:
         """Return features for the given boxes, which are all kept, unchanged and in their order."""
+
+
+def _dead_leaves(height: int, width: int) -> np.ndarray:
+    """Draw ever smaller boxes over each other. Unlike noise, this has flat areas and edges at all
+    scales, so it drives a network's outliers as a photo does, and int8 can be fitted to it."""
+    generator, pixels = np.random.default_rng(0), np.zeros((height, width, 3), np.uint8)
+    for share in np.geomspace(1, 0.02, 60):
+        size = np.ceil(share * np.array([height, width])).astype(int)
+        top, left = generator.integers(np.array([height, width]) - size + 1)
+        pixels[top : top + size[0], left : left + size[1]] = generator.integers(256, size=3)
+    return pixels

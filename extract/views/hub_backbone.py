@@ -12,6 +12,7 @@ from extract.views.feature_map import IMAGENET, GridView, squash, tokens_to_map
 from extract.views.text_tower import TOKENIZER_FILES, TextTower
 from extract.views.transformers_model import build_model
 from multiview_core.errors import InputError
+from multiview_core.speed.conversion import Converter
 from multiview_core.speed.hardware import Hardware
 from multiview_core.weights.hub import find_weights
 
@@ -63,8 +64,11 @@ class HubBackbone(GridView):
         folder = self.weights.path.parent
         whole = all((folder / name).exists() for name in TOKENIZER_FILES)
         source = str(folder) if whole else self._repository
-        return TextTower(self.name, source, towers, hardware)
+        converter = Converter(hardware.device, self.precision(hardware), **self.conversion)
+        return TextTower(self.name, source, towers, converter)
 
 
 def load(request: ViewRequest) -> HubBackbone:
-    return HubBackbone(request, "facebook/dinov2-small", {"config": _DINOV2_SMALL, **IMAGENET})
+    view = HubBackbone(request, "facebook/dinov2-small", {"config": _DINOV2_SMALL, **IMAGENET})
+    view.takes_int8, view.conversion = True, {"transformer": True}
+    return view

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from multiview_core.files.text import read_json
 from multiview_core.speed.conversion import Converter, speed_up
-from multiview_core.speed.hardware import Hardware, autocast, upload
+from multiview_core.speed.hardware import autocast, upload
 from multiview_core.weights.hub import hub_file
 
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
@@ -31,11 +31,11 @@ class _Network(nn.Module):
 
 
 class TextTower:
-    def __init__(self, view: str, source: str, towers: Any, hardware: Hardware) -> None:
+    def __init__(self, view: str, source: str, towers: Any, converter: Converter) -> None:
         """`source` is the repository or the folder with the tokenizer of the `towers`."""
         self._tokenizer = _read_tokenizer(view, source, towers.config.text_config)
-        plain, self._device = _Network(towers.to(hardware.device)), hardware.device
-        converter, probe = Converter(hardware.device, hardware.dtype), self._tokens(["a dog"])
+        plain, self._device = _Network(towers.to(converter.device)), converter.device
+        probe = self._tokens(["a dog"])
         self._network = speed_up(
             f"The text tower of {view}", plain, converter, lambda it: it(probe)
         )

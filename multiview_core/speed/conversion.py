@@ -7,7 +7,8 @@ Whatever is not recognised stays as it is.
 import copy
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -50,10 +51,11 @@ def speed_up(
         with torch.inference_mode():
             if converter.packs:
                 onednn.check_linear()
+            with _noting_ranges(fast) if converter.smooths else nullcontext():
+                expected = probe(fast)
             converter.convert(fast)
             if converter.transformer and converter.packs and converter.dtype != torch.float32:
                 fast.forward = partial(UnfusedAttention(), fast.forward)
-            expected = probe(plain)
             with autocast(converter.device, converter.float_type):
                 error = recognition.relative_error(probe(fast), expected)
         if error <= (TOLERANCE if strict else LOW_PRECISION_TOLERANCE):
@@ -65,9 +67,24 @@ def speed_up(
     return plain
 
 
+@contextmanager
+def _noting_ranges(network: nn.Module) -> Iterator[None]:
+    """Give each linear layer that runs the `ranges` of its inputs: each one's largest size."""
+
+    def note(layer: Any, inputs: tuple[Tensor, ...]) -> None:
+        layer.ranges = inputs[0].abs().flatten(0, -2).amax(dim=0)
+
+    with ExitStack() as hooks:
+        for layer in network.modules():
+            if type(layer) is nn.Linear:
+                hooks.enter_context(layer.register_forward_pre_hook(note))
+        yield
+
+
 @dataclass(frozen=True)
 class Converter:
-    """How to convert one network's layers. In int8, only its residual blocks are quantised."""
+    """How to convert one network's layers. In int8, it quantises residual blocks, or else the
+    linear layers of a `transformer`."""
 
     device: torch.device
     dtype: torch.dtype
@@ -79,13 +96,18 @@ class Converter:
     """Whether to trade memory for speed in fp32: wide 3×3 layers get four times the weights."""
     transformer: bool = False
     """Whether it is a Transformer whose features are known to survive int8 products and bf16
-    attention weights. An MLP's second layer is never quantised, as its inputs have outliers."""
+    attention weights."""
     usual_rows: int = 2048
     """About how many rows a linear layer meets at once, which guides the layout of its weights."""
 
     @property
     def packs(self) -> bool:
         return self.device.type == "cpu" and onednn.supports(self.dtype)
+
+    @property
+    def smooths(self) -> bool:
+        """Whether linear layers are quantised, for the ranges of the inputs that a probe gave."""
+        return self.transformer and self.dtype == torch.int8
 
     @property
     def float_type(self) -> torch.dtype:
@@ -114,16 +136,17 @@ class Converter:
                 self.convert(child, f"{name}.{child_name}", in_sequence and place > 0)
 
     def linear(self, layer: nn.Linear) -> Callable[[Tensor], Tensor]:
-        if self.transformer and self.dtype == torch.int8:
-            return Int8Linear(layer, self.float_type, self.usual_rows)
+        if self.smooths:
+            ranges = getattr(layer, "ranges", None)
+            return Int8Linear(layer, self.float_type, self.usual_rows, ranges=ranges)
         if self.packs:
             return PackedLinear(layer, self.float_type, "none", self.usual_rows)
         bias = None if layer.bias is None else layer.bias.to(self.float_type)
         return partial(F.linear, weight=layer.weight.to(self.float_type), bias=bias)
 
     def mlp(self, mlp: recognition.Mlp) -> Callable[[Tensor], Tensor]:
-        second = PackedLinear(mlp.second, self.float_type, "none", self.usual_rows)
-        if self.transformer and self.dtype == torch.int8:
+        second = self.linear(mlp.second)
+        if self.smooths:
             # Only the exact GELU runs on oneDNN, and it is closer to the other than bf16 can tell.
             activation = F.relu if mlp.activation == "relu" else F.gelu
             quantized = self.linear(mlp.first)

@@ -5,6 +5,9 @@ from torch import Tensor, nn
 
 from multiview_core.speed import onednn
 
+USUAL_SHARE = 0.9
+"""Only inputs above this quantile of the ranges are smoothed. Outliers are in the same places on
+any picture, but an input that is idle on a probe may be busy on a photo."""
 _ROUNDER = 2.0**23
 """A float32 sum with this is whole, and has the other term in its low byte. That rounds and
 converts several times faster than `round` and `to` do."""
@@ -32,12 +35,26 @@ class Int8Linear:
     Each row of the weights and each row of the input has a scale of its own, so a row's result does
     not depend on the other rows. An input that comes `after_relu` gets all 8 bits for its positive
     values, and is overwritten.
+
+    A few inputs of a Transformer's layers are far larger than the rest, and would leave those few
+    levels. Given the `ranges` [I] of the inputs, the layer shrinks such inputs and enlarges their
+    weights to match (SmoothQuant: Xiao et al., 2023).
     """
 
     def __init__(
-        self, layer: nn.Linear, dtype: torch.dtype, usual_rows: int, after_relu: bool = False
+        self,
+        layer: nn.Linear,
+        dtype: torch.dtype,
+        usual_rows: int,
+        after_relu: bool = False,
+        ranges: Tensor | None = None,
     ) -> None:
-        weight, self.after_relu = layer.weight, after_relu
+        weight: Tensor = layer.weight
+        self.after_relu, self.smoothing = after_relu, None
+        if ranges is not None:
+            usual = ranges.quantile(USUAL_SHARE).item() + 1e-6
+            self.smoothing = (usual / ranges.clamp(min=usual)).sqrt()
+            weight = weight / self.smoothing
         self.bias = (torch.zeros(len(weight)) if layer.bias is None else layer.bias).to(dtype)
         steps = weight.abs().amax(dim=1).clamp_(min=1e-20) / onednn.largest_int8_weight()
         levels = (weight / steps[:, None]).round_()
@@ -50,7 +67,7 @@ class Int8Linear:
         self.offset = torch.full(weight.shape[1:], _ROUNDER + zero)
 
     def __call__(self, rows: Tensor) -> Tensor:
-        rows = rows.float()
+        rows = rows.float() if self.smoothing is None else rows.float() * self.smoothing
         scratch = rows if self.after_relu else rows.abs()
         largest = scratch.amax(dim=-1, keepdim=True)
         # A row of zeros gets senseless levels, which its scale of 0 then cancels.
