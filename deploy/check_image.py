@@ -87,7 +87,7 @@ def check_job(container: Container, data: Path, out: Path) -> None:
 
     job = job.plus(f"{data}/photos:/images:ro")
     refusal = job("", status=2).stderr
-    expect("--model starter" in refusal, "a missing /model to be refused", refusal)
+    expect("--model general" in refusal, "a missing /model to be refused", refusal)
     job.plus(f"{out}/run:/model:ro")("", status=3)
     expect_captions(out / "captions.jsonl")
     scores = json.loads(
@@ -107,15 +107,15 @@ def check_parts(container: Container, data: Path, out: Path) -> None:
     expect_captions(out / "merged.jsonl")
 
 
-def check_starter(container: Container, data: Path, out: Path) -> None:
+def check_general(container: Container, data: Path, out: Path) -> None:
     """The one step with a network is the download from the Hugging Face hub."""
-    container.plus(f"{out}/cache:/cache", network=True)("fetch-weights --model starter")
+    container.plus(f"{out}/cache:/cache", network=True)("fetch-weights --model general")
     job = container.plus(f"{out}/cache:/cache:ro", f"{data}/photos:/images:ro")
-    job("--model starter --out starter.jsonl", status=3)
-    expect_captions(out / "starter.jsonl")
+    job("--model general --out general.jsonl", status=3)
+    expect_captions(out / "general.jsonl")
 
 
-def check(engine: Docker | Buildah, folder: Path, cuda: str, starter: bool) -> None:
+def check(engine: Docker | Buildah, folder: Path, cuda: str, general: bool) -> None:
     def shared_folder(path: Path) -> Path:
         path.mkdir()
         path.chmod(0o777)
@@ -134,8 +134,8 @@ def check(engine: Docker | Buildah, folder: Path, cuda: str, starter: bool) -> N
             check_limits(container, uid, cuda)
             check_job(container, data, out)
         check_parts(container, data, out)
-        if starter:
-            check_starter(container, data, out)
+        if general:
+            check_general(container, data, out)
     finally:
         # Only their owners may delete what the containers wrote.
         for user, uid in USERS.items():
@@ -155,7 +155,9 @@ def main() -> None:
     parser.add_argument("--image", default="multiview-caption", help="the image's name")
     parser.add_argument("--cuda", default="", metavar="VERSION", help="the build argument CUDA")
     parser.add_argument("--no-build", action="store_true", help="check an image that exists")
-    parser.add_argument("--no-starter", action="store_true", help="where the hub is out of reach")
+    parser.add_argument(
+        "--no-general", "--no-starter", action="store_true", help="where the hub is out of reach"
+    )
     options = parser.parse_args()
 
     advice = "With no Docker engine, install buildah and debootstrap, and run this as root."
@@ -167,7 +169,7 @@ def main() -> None:
         if not options.no_build:
             engine.build([f"--build-arg=CUDA={options.cuda}"] if options.cuda else [])
         with closing(engine), tempfile.TemporaryDirectory() as folder:
-            check(engine, Path(folder), options.cuda, not options.no_starter)
+            check(engine, Path(folder), options.cuda, not options.no_general)
     except subprocess.CalledProcessError as error:
         sys.exit(f"FAILED: {error} {advice if options.engine == 'docker' else ''}")
     print(f"The image {options.image} passed.")

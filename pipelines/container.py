@@ -66,7 +66,7 @@ def _defaults(name: str, given: dict[str, Any], bare: bool) -> dict[str, Any]:
         if _is_empty(MODEL):
             raise InputError(
                 f"There is no model in {MODEL}. Mount one (-v ./run:{MODEL}:ro), name one with "
-                "--model, or use the bundled one with --model starter."
+                "--model, or use the bundled one with --model general."
             )
         defaults["model"] = (MODEL,)
     if bare and "out" in left_out:

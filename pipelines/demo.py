@@ -1,4 +1,4 @@
-"""`make demo`: the starter model on real photos, or with `--train` both stages on drawn scenes."""
+"""`make demo`: a bundled model on real photos, or with `--train` both stages on drawn scenes."""
 
 import csv
 import logging
@@ -16,7 +16,7 @@ from pipelines.commands.base import Command
 
 log = logging.getLogger("pipelines.demo")
 
-PHOTOS = ("astronaut.png", "camera.png", "chelsea.png", "motorcycle_left.png")
+PHOTOS = ("astronaut.png", "camera.png", "chelsea.png", "coffee.png", "motorcycle_left.png")
 """These photos come with scikit-image."""
 COLOURS = {"red": "#d62728", "green": "#2ca02c", "blue": "#1f4fd6", "yellow": "#f2c811"}
 SHAPES = ("circle", "square", "triangle")
@@ -50,14 +50,15 @@ def write_captions(path: Path, captions: dict[str, str]) -> None:
 
 def caption_photos(folder: Path) -> None:
     from pipelines import load_model
+    from pipelines.default_model import bundled_model
 
     if not ((spec := find_spec("skimage")) and spec.origin):
         raise InputError("The demo's photos come with scikit-image: `pip install scikit-image`.")
     folder.mkdir(parents=True, exist_ok=True)
     paths = [shutil.copy(Path(spec.origin).parent / "data" / name, folder) for name in PHOTOS]
-    for path, caption in zip(paths, load_model("starter").caption(paths), strict=True):
+    for path, caption in zip(paths, load_model(bundled_model()).caption(paths), strict=True):
         click.echo(f"{path}: {caption.text}")
-    log.info("This model knows people and dogs best. For your own photos: caption-images FOLDER")
+    log.info("For your own photos: caption-images FOLDER")
 
 
 def train_on_scenes(folder: Path) -> None:

@@ -23,6 +23,7 @@ from multiview_core.weights.search import (
     cache_folder,
     checkpoint_files,
 )
+from pipelines.default_model import default_model
 from pipelines.model_names import find_models
 from pipelines.training import fetch_glove
 
@@ -44,7 +45,9 @@ def fetch_weights(
     backbones = list(dict.fromkeys(backbones or ()))
     for name in backbones:
         view_module(name)  # so that a typo costs no download
-    recipes = _recipes(find_models(model) if model or not (backbones or glove) else [])
+    if not (model or backbones or glove):
+        model = default_model(weights=weights)
+    recipes = _recipes(find_models(model or ()))
     given = {name: Path(path) for name, path in (weights or {}).items()}
     if unknown := given.keys() - {info.name for info in recipes}:
         raise InputError(

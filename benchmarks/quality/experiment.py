@@ -3,15 +3,13 @@
 import json
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
-
+from benchmarks.bundling import bundle
 from caption.data import CaptionedImage, read_captions
-from caption.saved_model import WEIGHTS_NAME, SavedModel, write_tensors
 from caption.training.run_folder import METRICS_NAME
 from caption.training.settings import Settings
 from extract.images.listing import list_images
@@ -107,20 +105,9 @@ class Experiment:
         return self._train(f"{row}+sc", SELF_CRITICAL, self.cross_entropy(row))
 
     def starter(self) -> Path:
-        """The model that the package bundles: in fp16, and without its backbone's local path."""
         self.extract(DINO)
-        run, folder = self._train("starter-fp32", STARTER), self.work / "runs/starter"
-        model = SavedModel.load(run, torch.device("cpu"))
-        views = tuple(
-            replace(view, provenance={**view.provenance, "weights_path": "model.safetensors"})
-            for view in model.spec.inputs.views
-        )
-        inputs = replace(model.spec.inputs, views=views)
-        decoding = replace(model.spec.decoding, no_repeat_ngram=2)  # or "at night at night"
-        replace(model.spec, inputs=inputs, decoding=decoding).write(folder)
-        weights = {name: tensor.half() for name, tensor in model.network.state_dict().items()}
-        write_tensors(folder / WEIGHTS_NAME, weights)
-        return folder
+        run = self._train("starter-fp32", STARTER)
+        return bundle(run, self.work / "runs/starter", no_repeat_ngram=2)  # or "at night at night"
 
     def bundled(self) -> Path:
         """The package's own `starter`, under a name that keeps its results from a rebuilt one's."""

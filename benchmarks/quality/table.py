@@ -53,12 +53,10 @@ def _tables(experiment: Experiment, study: Study, split: str) -> str:
     costs = "Parameters, millions", "GFLOPs", "Training, ms per image"
     return "\n\n".join(
         [
-            _markdown([split, *METRICS, "Perplexity", "Dev CIDEr", "Bad endings", *costs], rows),
+            markdown([split, *METRICS, "Perplexity", "Dev CIDEr", "Bad endings", *costs], rows),
             f"The ensemble is {', '.join(model.name for model in study.systems['ensemble'])}.",
-            _markdown(["Difference", "BLEU-4", "CIDEr"], gaps),
-            _markdown(
-                ["Dev CIDEr", "Swapped view", "Own", "Swapped"], _reliance(experiment, study)
-            ),
+            markdown(["Difference", "BLEU-4", "CIDEr"], gaps),
+            markdown(["Dev CIDEr", "Swapped view", "Own", "Swapped"], _reliance(experiment, study)),
         ]
     )
 
@@ -90,7 +88,7 @@ def _kept(path: Path, measure: Callable[..., Any], *arguments: Any) -> Any:
     return read_json(path)
 
 
-def _markdown(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+def markdown(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     cells = [[f"{it:.1f}" if isinstance(it, float) else it for it in row] for row in rows]
     first, *others = (f"| {' | '.join(row)} |" for row in (header, *cells))
     return "\n".join([first, "|---" * len(header) + "|", *others])

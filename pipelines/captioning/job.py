@@ -38,6 +38,7 @@ from pipelines.captioning.outputs import (
 )
 from pipelines.captioning.sources import StoreSource
 from pipelines.captioning.work import CaptionWork, Outcome
+from pipelines.default_model import default_model
 from pipelines.ray_cluster import open_cluster
 
 log = logging.getLogger(__name__)
@@ -91,6 +92,7 @@ def caption_images(
     sources = [] if features else as_paths("images" if images is None else images)
     photos = {} if features else {image.key: image for image in list_images(sources)}
     stores = as_paths(features or ())
+    model = model or default_model(stores, weights, earlier.get("model", ()))
 
     with open_cluster(ray, device, precision, workers) as cluster:
         hardware = Hardware() if cluster else Hardware.choose(device, precision)

@@ -17,6 +17,7 @@ from multiview_core.files.paths import PathName
 from multiview_core.jobs.skipped import Skipped
 from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.sources import PhotoSource
+from pipelines.default_model import default_model
 from pipelines.model_names import BUNDLED, find_models
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ PHOTOS_AT_ONCE = 32
 Photo = PathName | Image.Image
 
 
-def load_writer(models: PathName | Sequence[PathName] | None, hardware: Hardware) -> CaptionWriter:
+def load_writer(models: PathName | Sequence[PathName], hardware: Hardware) -> CaptionWriter:
     paths = find_models(models)
     loaded = [SavedModel.load(path, hardware.device) for path in paths]
     names = (f"{path.name} (bundled)" if path in BUNDLED else str(path) for path in paths)
@@ -98,11 +99,11 @@ def load_model(
     precision: str | None = None,
     device: str | None = None,
 ) -> Model:
-    """Load a run's model or `"starter"`, with its views. Several are an ensemble.
+    """Load a run's model, `"general"` or `"starter"`, with its views. Several are an ensemble.
 
-    By default it is `./run` where that exists, and else `starter`.
+    By default it is `./run` where that exists, and else `general`.
     """
     paths = {name: Path(path) for name, path in (weights or {}).items()}
     hardware = Hardware.choose(device, precision)
-    writer = load_writer(model, hardware)
+    writer = load_writer(model or default_model(weights=weights), hardware)
     return Model(writer, PhotoSource(writer.models, paths, hardware))

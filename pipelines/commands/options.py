@@ -142,7 +142,7 @@ model = click.option(
     type=PATH,
     multiple=True,
     metavar="RUN",
-    help="A run, or starter. Repeat it for an ensemble.  [default: ./run, else starter]",
+    help="A run, general or starter. Repeat it for an ensemble.  [default: ./run, else general]",
 )
 
 beam = click.option("--beam", type=POSITIVE, help="The beam's width.  [default: the model's]")

@@ -32,6 +32,7 @@ from multiview_core.jobs.skipped import Skipped, log_skipped, write_skipped
 from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.model import load_writer
 from pipelines.captioning.sources import Item, PhotoSource, StoreSource
+from pipelines.default_model import default_model
 from pipelines.report.card import WEIGHT_UNITS, Card, make_card
 from pipelines.report.page import check_replaceable, write_page
 from pipelines.report.pictures import learning_curves
@@ -74,7 +75,7 @@ def write_report(
         )
     shown = [files[key] for key in keys[:limit]]
 
-    writer = load_writer(model, hardware)
+    writer = load_writer(model or default_model([features] if features else (), weights), hardware)
     saved, config = writer.models[0], writer.decoding(SamplingOptions(), beam=beam)
     if features:
         items = _from_store(saved, features, list(files), shown)

@@ -68,7 +68,7 @@ def test_no_other_model_stands_in_for_a_missing_one(mounts, capsys, line, empty)
     if empty:
         container.MODEL.mkdir()
     assert enter(*line.split()) == 2
-    assert "--model starter" in capsys.readouterr().err
+    assert "--model general" in capsys.readouterr().err
     assert [path.name for path in (mounts / "out").iterdir()] == ["run"]
 
 

@@ -1,4 +1,4 @@
-"""The bundled model. Its backbone comes from the Hugging Face hub, or from the hub's cache."""
+"""The bundled `starter`. Its backbone comes from the Hugging Face hub, or from the hub's cache."""
 
 import json
 import shutil
@@ -9,8 +9,9 @@ from click.testing import CliRunner
 from huggingface_hub import constants
 from PIL import Image
 
+from multiview_core.weights.hub import local_file
 from pipelines import InputError, demo, evaluate, load_model
-from pipelines.model_names import STARTER, find_models
+from pipelines.model_names import STARTER
 from tests.support import lines, run
 
 
@@ -35,23 +36,36 @@ def test_it_is_small_and_needs_no_detectron2():
     assert view["name"] == "dinov2-s" and "/" not in view["provenance"]["weights_path"]
 
 
-def test_it_stands_in_for_a_missing_run_but_never_for_a_broken_one():
-    assert find_models(None) == find_models("starter") == [STARTER]
-    Image.new("RGB", (8, 8)).save("a.png")
-    Path("run").symlink_to("gone")
-    assert "run is not a model" in run("caption-images", "a.png", status=2).stderr
-    Path("starter").mkdir()
-    assert find_models("starter") == [Path("starter")]
-
-
 def test_it_can_be_fine_tuned_and_reported_on(hub):
     demo.write_captions(Path("captions.csv"), demo.draw_scenes(Path("images"), 6))
-    run("caption-report", "images/scene-000.png", "--out", "report.html")
+    run("caption-report", "images/scene-000.png", "--model", "starter", "--out", "report.html")
     run("extract-features", "--backbones", "r18,dinov2-s", "--out", "other")
     refusal = run("caption-train", "--init", "starter", "--features", "other", status=2).stderr
     run(*refusal.split(": ")[-1].replace("NEW", "features").split())
     assert "Adding" in run("caption-train", "--init", "starter", "--set", "epochs=1").stderr
     assert "triangle" in json.loads(Path("run/model.json").read_text())["vocabulary"]
+
+
+def test_a_job_that_only_it_fits_selects_it_and_says_why(hub, monkeypatch, tmp_path):
+    def reason(*arguments):
+        said = run("caption-images", *arguments).stderr
+        assert "Using the model starter" in said
+        return said.partition("but starter is used, because ")[2]
+
+    demo.draw_scenes(Path("images"), 2)
+    weights = local_file("facebook/dinov2-small")
+    run("extract-features", "--backbones", "dinov2-s")
+    assert reason("--features", "features").startswith("the store")
+    assert reason("--weights", f"dinov2-s={weights}").startswith("--weights")
+    run("caption-images", "--model", "starter", "--out", "begun.csv")
+    assert reason("--out", "begun.csv").startswith("the output")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
+    monkeypatch.setenv("MULTIVIEW_CAPTION_WEIGHTS", str(weights.parent))
+    assert reason().startswith("general lacks")
+    pytest.importorskip("skimage")
+    shown = CliRunner().invoke(demo.main, catch_exceptions=False)
+    assert "but starter is used" in shown.stderr and shown.stdout.count("\n") == len(demo.PHOTOS)
 
 
 def test_offline_without_its_backbone_says_how_to_fetch_it(monkeypatch, tmp_path):
@@ -61,20 +75,13 @@ def test_offline_without_its_backbone_says_how_to_fetch_it(monkeypatch, tmp_path
         load_model("starter")
 
 
-def test_the_demo_captions_real_photos(hub):
-    pytest.importorskip("skimage")
-    said = CliRunner().invoke(demo.main, catch_exceptions=False)
-    captions = dict(line.split(": ") for line in said.stdout.splitlines())
-    assert len(set(captions.values())) == len(demo.PHOTOS) and "starter" in said.stderr
-    assert {"man", "camera"} <= set(captions["demo/photos/camera.png"].split())
-
-
 def test_it_scores_on_dev_photos_as_its_card_says(hub, shared):
     data = shared / "data/flickr8k"
     Path("images").mkdir()
     for name in (data / "Flickr_8k.devImages.txt").read_text().split()[:40]:
         shutil.copy(data / "images" / name, "images")
-    found = {line["image"]: line["caption"] for line in lines(run("caption-images").stdout)}
+    written = run("caption-images", "--model", "starter").stdout
+    found = {line["image"]: line["caption"] for line in lines(written)}
     assert evaluate(found, data, metrics=["CIDEr"])["CIDEr"] > 60
 
 

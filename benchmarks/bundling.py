@@ -1,0 +1,23 @@
+"""Turning a trained run into a model that the package can bundle."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from caption.saved_model import WEIGHTS_NAME, SavedModel, write_tensors
+from multiview_core.speed.hardware import CPU
+
+
+def bundle(run: Path, folder: Path, **decoding: Any) -> Path:
+    """Write the model in fp16, with these decoding defaults and without any local path."""
+    model = SavedModel.load(run, CPU)
+    views = tuple(
+        replace(view, provenance={**view.provenance, "weights_path": WEIGHTS_NAME})
+        for view in model.spec.inputs.views
+    )
+    inputs = replace(model.spec.inputs, views=views)
+    defaults = replace(model.spec.decoding, **decoding)
+    replace(model.spec, inputs=inputs, decoding=defaults).write(folder)
+    weights = {name: tensor.half() for name, tensor in model.network.state_dict().items()}
+    write_tensors(folder / WEIGHTS_NAME, weights)
+    return folder

@@ -1,0 +1,1 @@
+"""The recipe of `general`, and the results on COCO."""

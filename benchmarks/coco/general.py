@@ -1,0 +1,119 @@
+"""The recipe of `general`. Each step resumes."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.bundling import bundle
+from benchmarks.coco import sentences
+from extract.text_vectors import text_vectors
+from multiview_core.speed import onednn
+from multiview_core.speed.hardware import Hardware
+from pipelines import FeatureStore, extract_features, train
+
+VIEW = "siglip2"
+TRAINING_PHOTOS, COCO_SENTENCES = 12_000, 18_000
+ALONE = 12_000
+"""The number of sentences that the model without captioned photos learns from."""
+RETRIEVED = 4
+"""The number of sentences that label each uncaptioned photo."""
+
+CROSS_ENTROPY = {
+    "epochs": 6,
+    "self_critical_epochs": 0,
+    "min_count": 3,
+    "max_length": 20,
+    "batch_size": 48,
+    "learning_rate": 2e-3,
+    "weight_decay": 0.2,
+}
+SELF_CRITICAL = {"epochs": 0, "self_critical_epochs": 2, "max_length": 20}
+TEXT_ALONE = {"self_critical_epochs": 0}
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    data: Path
+    """`images/`, `captions.jsonl`, `text_only.txt`, `uncaptioned/` and `val2017.txt`."""
+    work: Path
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return list(map(json.loads, (self.data / "captions.jsonl").read_text().splitlines()))
+
+    def split(self, name: str) -> list[Row]:
+        """Return a split's photos. Of the training photos, those with most captions are used."""
+        rows = [row for row in self.rows if row["split"] == name]
+        return sorted(rows, key=lambda row: (-len(row["captions"]), row["image"]))[:TRAINING_PHOTOS]
+
+    @cached_property
+    def features(self) -> Path:
+        rows = (row for split in ("train", "val", "test") for row in self.split(split))
+        photos = [self.data / "images" / row["image"] for row in rows]
+        (folder := self.work / "images").mkdir(parents=True, exist_ok=True)
+        for photo in (*photos, *(self.data / "uncaptioned").iterdir()):
+            if not (folder / photo.name).exists():
+                (folder / photo.name).symlink_to(photo.resolve())
+        precision = "int8" if onednn.has_int8() else None
+        out = self.work / "features"
+        extract_features(folder, out, backbones=[VIEW], mode="umv", precision=precision)
+        return out
+
+    @cached_property
+    def texts(self) -> tuple[list[str], list[str]]:
+        """COCO's sentences without photos, and the made-up ones."""
+        captions = (self.data / "text_only.txt").read_text().splitlines()
+        real = list(dict.fromkeys(sentences.unphotographed(captions)))[:COCO_SENTENCES]
+        return real, list(dict.fromkeys(sentences.made_up(captions)))
+
+    @cached_property
+    def labelled(self) -> list[Row]:
+        """The uncaptioned photos, each with the COCO sentences that SigLIP 2 finds nearest."""
+        store, (texts, _) = FeatureStore(self.features), self.texts
+        keys = sorted(photo.name for photo in (self.data / "uncaptioned").iterdir())
+        photos = np.stack([store.read(key).regions.summary for key in keys])
+        vectors = text_vectors(store.info(VIEW), texts, Hardware.choose(None, None))
+        first, second = (it.astype(np.float32) for it in (photos, vectors))
+        similarities = first @ (second / np.linalg.norm(second, axis=1, keepdims=True)).T
+        nearest = (-similarities).argsort(axis=1, kind="stable")[:, :RETRIEVED]
+        return [
+            {"image": key, "split": "train", "captions": [texts[place] for place in places]}
+            for key, places in zip(keys, nearest, strict=True)
+        ]
+
+    def general(self) -> Path:
+        real, made_up = self.texts
+        photos = self.split("train") + self.labelled
+        base = self._train("cross-entropy", photos, real + made_up, CROSS_ENTROPY)
+        # A reward from one reference is mostly noise.
+        photos = [row for row in photos if len(row["captions"]) > 1]
+        tuned = self._train("self-critical", photos, made_up[::4], SELF_CRITICAL, base)
+        return bundle(tuned, self.work / "runs/general", no_repeat_ngram=2)
+
+    def text_alone(self) -> Path:
+        """A model that has seen no captioned photo."""
+        captions = (self.data / "text_only.txt").read_text().splitlines()
+        return self._train("text-alone", [], map(sentences.tidy, captions[:ALONE]), TEXT_ALONE)
+
+    def _train(
+        self,
+        name: str,
+        photos: Iterable[Row],
+        texts: Iterable[str],
+        settings: dict[str, Any],
+        init: Path | None = None,
+    ) -> Path:
+        features, out = self.features, self.work / "runs" / name
+        captions, text = self.work / f"{name}.jsonl", self.work / f"{name}.txt"
+        tidied = [row | {"captions": list(map(sentences.tidy, row["captions"]))} for row in photos]
+        captions.write_text("".join(json.dumps(row) + "\n" for row in tidied + self.split("val")))
+        text.write_text("\n".join(texts))
+        train(features, captions, out, text=text, config="small", settings=settings, init=init)
+        return out
