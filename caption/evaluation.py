@@ -1,73 +1,146 @@
-"""Scoring generated captions against reference captions."""
+"""Scoring generated captions against reference captions, or against their photos."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any, Protocol
 
-from caption.data import CaptionFiles
-from caption.data.results import read_results
-from caption.metrics import choose, score
+import numpy as np
+
+from caption.data import CaptionedImage, CaptionSet
+from caption.metrics import MATCH, measure
+from caption.metrics.statistics import Difference, Statistic
 from caption.text.scoring import announce_unspaced, tokenize
+from multiview_core.errors import InputError
 from multiview_core.files.keys import show_keys
-from multiview_core.files.paths import PathName
 
 log = logging.getLogger(__name__)
+
+Key = str | int
+Results = Mapping[Key, str]
+"""One generated caption for each image, by its key or its COCO id."""
+
+
+class Matcher(Protocol):
+    """The score `match` needs a view, so it comes from outside stage two."""
+
+    def photos(self, keys: Collection[Key]) -> Mapping[Key, str]:
+        """Return the photo of each key that has a readable one."""
+
+    def scores(self, photos: Sequence[str], captions: Sequence[str]) -> np.ndarray:
+        """Return how well each caption matches its photo."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    scores: dict[str, float]
-    unmatched: list[str | int]  # results that have no references, and so count in no score
+    captions: Results
+    """The results that were scored, in the order of the statistics' rows."""
+    references: Mapping[Key, Sequence[str]]
+    statistics: dict[str, Statistic]
+    unmatched: list[Key]
+    """The results that lack references or a photo, and so count in no score."""
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return {name: statistic.score for name, statistic in self.statistics.items()}
+
+    def per_image(self) -> list[dict[str, Any]]:
+        columns = {name: it.per_image.tolist() for name, it in self.statistics.items()}
+        return [
+            {"image": key, "caption": caption} | {name: it[row] for name, it in columns.items()}
+            for row, (key, caption) in enumerate(self.captions.items())
+        ]
+
+    def less(self, baseline: "Evaluation") -> dict[str, Difference]:
+        """Compare this with another evaluation from the same call of `Evaluator.evaluate`."""
+        theirs = baseline.statistics
+        return {name: Difference.between(it, theirs[name]) for name, it in self.statistics.items()}
 
 
-def evaluate(
-    results: PathName | Mapping[str | int, str],
-    captions: PathName | Sequence[PathName],
-    *,
-    split: str | None = None,
-    metrics: Sequence[str] | None = None,
-    image_column: str | None = None,
-    caption_column: str | None = None,
-) -> dict[str, float]:
-    """Score every result, or those in `split`, times 100 as papers print them.
+@dataclass(frozen=True)
+class _Selection:
+    """The results of one system that can be scored."""
 
-    `results` is a file or folder, or captions by key or COCO id. Those without references are
-    left out with a warning, and so is METEOR if there is no Java and `metrics` is not given.
-    """
-    files = CaptionFiles.of(captions, image_column, caption_column, split)
-    return run_evaluation(results, files, metrics).scores
+    results: Results
+    keys: dict[str, Key]
+    """Their keys, by the image's name in the references or among the photos."""
+    images: Mapping[Key, CaptionedImage]
+    photos: Mapping[Key, str]
+    unmatched: list[Key]
 
 
-def run_evaluation(
-    results: PathName | Mapping[str | int, str], files: CaptionFiles, metrics: Sequence[str] | None
-) -> Evaluation:
-    """Score results as `evaluate` does, and also tell which of them were left out."""
-    metrics = choose(metrics)
-    if not isinstance(results, Mapping):
-        results = read_results(Path(results))
-    references, split = files.read(), files.split
-    matched = references.match(results, report=False)
-    if unmatched := [key for key in results if key not in matched]:
-        log.warning(
-            "Results with no reference captions, left out of the scores: %d of %d (%s)",
-            *(len(unmatched), len(results), show_keys(unmatched)),
-        )
-    keys = list(matched) if split is None else references.split(matched, split)
-    if split is not None:
-        whole = references.split({image.name: image for image in references.images}, split)
-        if missing := sorted(set(whole) - {matched[key].name for key in keys}):
+@dataclass(frozen=True)
+class Evaluator:
+    metrics: Sequence[str]
+    references: CaptionSet | None
+    split: str | None = None
+    matcher: Matcher | None = None
+
+    def evaluate(self, *systems: Results) -> list[Evaluation]:
+        """Score each system. Several are scored on the images that they all have."""
+        selections = [self._select(results) for results in systems]
+        names = [name for name in selections[0].keys if all(name in it.keys for it in selections)]
+        if not names:
+            raise InputError("The results have no image in common that can be scored.")
+        if lacking := sorted({name for it in selections for name in it.keys}.difference(names)):
+            log.warning(
+                "Images that only some of the results have, left out of all their scores: %d (%s)",
+                *(len(lacking), show_keys(lacking)),
+            )
+        return [self._score(it, [it.keys[name] for name in names]) for it in selections]
+
+    def _select(self, results: Results) -> _Selection:
+        images, photos, unmatched, keys = {}, {}, [], list(results)  # type: ignore[var-annotated]
+        if self.references:
+            images = self.references.match(results, report=False)
+            unmatched += _left_out(keys, images, "reference captions")
+            keys = self._in_split(self.references, images)
+        if self.matcher:
+            photos = self.matcher.photos(keys)
+            unmatched += _left_out(keys, photos, "readable photo")
+            keys = [key for key in keys if key in photos]
+        names = {images[key].name if images else photos[key]: key for key in keys}
+        return _Selection(results, names, images, photos, unmatched)
+
+    def _in_split(self, references: CaptionSet, images: Mapping[Key, CaptionedImage]) -> list[Key]:
+        if self.split is None:
+            return list(images)
+        keys = references.split(images, self.split)
+        whole = references.split({image.name: image for image in references.images}, self.split)
+        if missing := sorted(set(whole) - {images[key].name for key in keys}):
             log.warning(
                 "Images of the %s split with no result, left out of the scores: %d of %d (%s)",
-                *(split, len(missing), len(whole), show_keys(missing)),
+                *(self.split, len(missing), len(whole), show_keys(missing)),
             )
-    candidates = [tokenize(results[key]) for key in keys]
-    if empty := [key for key, words in zip(keys, candidates, strict=True) if not words]:
-        log.warning("Results with no words, scored as such: %d (%s)", len(empty), show_keys(empty))
-    words = [[tokenize(caption) for caption in matched[key].captions] for key in keys]
-    announce_unspaced(caption for key in keys for caption in matched[key].captions)
-    log.info(
-        "Scoring %d of %d results against %d reference captions.",
-        *(len(keys), len(results), sum(map(len, words))),
-    )
-    return Evaluation(score(candidates, words, metrics), unmatched)
+        return keys
+
+    def _score(self, selection: _Selection, keys: Sequence[Key]) -> Evaluation:
+        captions = {key: selection.results[key] for key in keys}
+        references = {key: selection.images[key].captions for key in keys if selection.images}
+        candidates, statistics = list(map(tokenize, captions.values())), {}
+        if empty := [key for key, words in zip(keys, candidates, strict=True) if not words]:
+            log.warning(
+                "Results with no words, scored as such: %d (%s)", len(empty), show_keys(empty)
+            )
+        if metrics := [name for name in self.metrics if name != MATCH]:
+            words = [list(map(tokenize, texts)) for texts in references.values()]
+            announce_unspaced(text for texts in references.values() for text in texts)
+            log.info(
+                "Scoring %d of %d results against %d reference captions.",
+                *(len(keys), len(selection.results), sum(map(len, words))),
+            )
+            statistics = measure(candidates, words, metrics)
+        if self.matcher:
+            photos = [selection.photos[key] for key in keys]
+            statistics[MATCH] = Statistic.mean_of(self.matcher.scores(photos, [*captions.values()]))
+        ordered = {name: statistics[name] for name in self.metrics}
+        return Evaluation(captions, references, ordered, selection.unmatched)
+
+
+def _left_out(keys: Sequence[Key], found: Collection[Key], what: str) -> list[Key]:
+    if lacking := [key for key in keys if key not in found]:
+        log.warning(
+            "Results with no %s, left out of the scores: %d of %d (%s)",
+            *(what, len(lacking), len(keys), show_keys(lacking)),
+        )
+    return lacking

@@ -63,6 +63,8 @@ class ExtractionConfig:
     workers: int | None = None
     """Decoding processes."""
     part: JobPart | None = None
+    recipes: Mapping[str, ViewInfo] = field(default_factory=dict)
+    """The views to rebuild as a model has recorded them, whatever the other flags say."""
 
     def __post_init__(self) -> None:
         if self.mode not in (None, *MODES):
@@ -87,6 +89,8 @@ class ExtractionConfig:
 
     def load(self, name: str, stored: ViewInfo | None, device: torch.device) -> View:
         given, grid_size = self.weights.get(name), self.grid_sizes.get(name)
+        if name in self.recipes:
+            return rebuild_view(self.recipes[name], given, device)
         search = WeightsSearch(
             name, given, recorded_weights(stored) if stored and not given else None
         )

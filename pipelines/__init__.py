@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from caption.captioning import Caption
-    from caption.evaluation import evaluate
     from extract.store.store import FeatureStore
     from multiview_core.errors import InputError, JobError
     from pipelines.captioning.job import caption_images
     from pipelines.captioning.model import load_model
+    from pipelines.evaluation import evaluate
     from pipelines.extraction import extract_features
     from pipelines.training import train
 
@@ -34,7 +34,7 @@ _MODULES = {
     "InputError": "multiview_core.errors",
     "JobError": "multiview_core.errors",
     "caption_images": "pipelines.captioning.job",
-    "evaluate": "caption.evaluation",
+    "evaluate": "pipelines.evaluation",
     "extract_features": "pipelines.extraction",
     "load_model": "pipelines.captioning.model",
     "train": "pipelines.training",

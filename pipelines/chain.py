@@ -8,7 +8,6 @@ from typing import Any
 
 from caption.data import CaptionedImage, CaptionFiles, CaptionSet
 from caption.data.splits import split_named
-from caption.evaluation import evaluate
 from caption.metrics import choose
 from caption.saved_model import WEIGHTS_NAME
 from caption.training.settings import Settings, read_config
@@ -22,7 +21,9 @@ from multiview_core.jobs.skipped import Skipped, write_skipped
 from multiview_core.speed import asked_precision
 from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.job import caption_images
+from pipelines.evaluation import evaluate
 from pipelines.extraction import extract_features
+from pipelines.model_names import find_models
 from pipelines.report.job import write_report
 from pipelines.report.page import check_replaceable
 from pipelines.training import train
@@ -30,6 +31,7 @@ from pipelines.training import train
 log = logging.getLogger(__name__)
 
 REPORT_PHOTOS = 8
+_VIEW_FLAGS = "backbones", "mode", "primary", "min_boxes", "max_boxes", "image_sizes", "grid_sizes"
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,10 @@ def run_pipeline(
     split = split and split_named(split)
     _check_training(training, hardware["precision"])
     check_replaceable(report, overwrite)
+    # Once a store has its views, extraction goes on with those.
+    begun = FeatureStore.exists(features) and FeatureStore(features).views
+    if not (begun or any(extraction.get(flag) for flag in _VIEW_FLAGS)):
+        extraction = {**extraction, "model": training["init"]}
 
     log.info("Step 1: extracting features.")
     skipped = extract_features(images, features, **extraction, **hardware).skipped
@@ -88,7 +94,8 @@ def run_pipeline(
     log.info("Step 4: scoring.")
     basis += [results.read_bytes(), [matched[key].captions for key in keys]]
     if not steps.is_current(scores, [basis, metrics]):
-        write_json(scores, evaluate(results, captions, metrics=metrics, **columns))
+        scoring = {"images": images, **columns, **hardware}
+        write_json(scores, evaluate(results, captions, metrics=metrics, **scoring))
         steps.record(scores, [basis, metrics])
 
     log.info("Step 5: writing the report.")
@@ -143,6 +150,9 @@ def _check_training(training: Mapping[str, Any], precision: str | None) -> None:
         raise InputError("The pipeline trains, which int8 cannot. Use --precision bf16 or fp32.")
     preset, chosen = read_config(training["config"])
     Settings.over(preset or "small", chosen | training["settings"])
-    for flag in ("glove", "init"):
-        if training[flag] is not None and not training[flag].exists():
-            raise InputError(f"--{flag} {training[flag]} does not exist.")
+    for flag, paths in {
+        "glove": [training["glove"]],
+        "init": find_models(training["init"] or ()),
+    }.items():
+        if missing := [path for path in paths if path and not path.exists()]:
+            raise InputError(f"--{flag} {missing[0]} does not exist.")

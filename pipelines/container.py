@@ -58,6 +58,8 @@ def _defaults(name: str, given: dict[str, Any], bare: bool) -> dict[str, Any]:
         left_out.discard("images")
     if name == "fetch-weights" and (given["backbones"] or given["glove"]):
         left_out.discard("model")
+    if name == "extract-features" or (name == "caption-report" and given["results"]):
+        left_out.discard("model")
 
     defaults: dict[str, Any] = {}
     if "images" in left_out:

@@ -17,7 +17,7 @@ from multiview_core.files.paths import PathName, as_paths
 from multiview_core.speed import asked_precision
 from multiview_core.weights.download import MIRROR_VARIABLE, download
 from multiview_core.weights.search import cache_folder
-from pipelines.model_names import find_models
+from pipelines.model_names import find_models, short_name
 
 if TYPE_CHECKING:
     from multiview_core.speed.hardware import Hardware
@@ -75,16 +75,18 @@ def train(
 
     with joined(several) as processes:
         with processes.together():
+            initial = None if init is None else find_models(init)[0]
             request = TrainingRequest(
                 Path(features),
                 CaptionFiles.of(captions or _default_captions(texts), image_column, caption_column),
                 Path(out),
                 config if config is None or isinstance(config, str) else Path(config),
                 settings or {},
-                None if init is None else find_models(init)[0],
+                initial,
                 None if glove is None else Path(glove),
                 overwrite,
                 texts,
+                initial and short_name(initial),
             )
             if asked_precision(precision) == "int8":
                 raise InputError(

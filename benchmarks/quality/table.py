@@ -5,17 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.quality import cost
-from benchmarks.quality.bootstrap import ImageStatistics, difference
 from benchmarks.quality.experiment import Experiment
 from benchmarks.quality.perplexity import perplexity
 from benchmarks.quality.studies import STUDIES, Study
 from benchmarks.shuffled_features import write_shuffled
-from caption.metrics import METRICS
+from caption.metrics import METRICS, measure
+from caption.metrics.statistics import Difference
 from caption.text.scoring import tokenize
 from multiview_core.files.atomic import write_json
 from multiview_core.files.text import parse_json, read_json
 from pipelines import FeatureStore, evaluate
 
+COMPARED = "BLEU-4", "CIDEr"
 DANGLING = {"a", "an", "the", "of", "with", "in", "on", "and", "at", "to", "his", "her", "its"}
 """Words that no caption should end on."""
 
@@ -34,8 +35,8 @@ def _tables(experiment: Experiment, study: Study, split: str) -> str:
         results = experiment.captions(models, split)
         lines = (parse_json(line, str(results)) for line in results.read_text().splitlines())
         words = {line["image"]: tokenize(line["caption"]) for line in lines}
-        statistics[name] = ImageStatistics.of(
-            [words[key] for key in references], list(references.values())
+        statistics[name] = measure(
+            [words[key] for key in references], list(references.values()), COMPARED
         )
         scores = _kept(results.with_suffix(".scores"), evaluate, results, experiment.data)
         dangling = sum(caption[-1] in DANGLING for caption in words.values()) / len(words)
@@ -44,10 +45,7 @@ def _tables(experiment: Experiment, study: Study, split: str) -> str:
         rows.append([name, *figures, f"{dangling:.1%}", *_costs(experiment, models)])
     gaps = [
         [f"{ours} − {theirs}"]
-        + [
-            "{:+.1f} ({:+.1f} to {:+.1f})".format(*gap)
-            for gap in difference(statistics[ours], statistics[theirs]).values()
-        ]
+        + [str(Difference.between(statistics[ours][it], statistics[theirs][it])) for it in COMPARED]
         for ours, theirs in study.pairs
     ]
     costs = "Parameters, millions", "GFLOPs", "Training, ms per image"
@@ -55,18 +53,18 @@ def _tables(experiment: Experiment, study: Study, split: str) -> str:
         [
             markdown([split, *METRICS, "Perplexity", "Dev CIDEr", "Bad endings", *costs], rows),
             f"The ensemble is {', '.join(model.name for model in study.systems['ensemble'])}.",
-            markdown(["Difference", "BLEU-4", "CIDEr"], gaps),
+            markdown(["Difference", *COMPARED], gaps),
             markdown(["Dev CIDEr", "Swapped view", "Own", "Swapped"], _reliance(experiment, study)),
         ]
     )
 
 
 def _costs(experiment: Experiment, models: Sequence[Path]) -> list[float | str]:
-    def measure(model: Path) -> list[float]:
+    def costs(model: Path) -> list[float]:
         size = cost.size(experiment, model)
         return [*size.values(), cost.milliseconds_per_image(experiment, model)]
 
-    each = [_kept(experiment.work / "results" / f"{m.name}.costs", measure, m) for m in models]
+    each = [_kept(experiment.work / "results" / f"{m.name}.costs", costs, m) for m in models]
     parameters, gflops, milliseconds = map(sum, zip(*each, strict=True))
     return [parameters, f"{gflops:.2f}", milliseconds if len(models) == 1 else ""]
 
@@ -82,9 +80,9 @@ def _reliance(experiment: Experiment, study: Study) -> Iterable[list[Any]]:
         yield [row, view, *(experiment.dev_cider(models, it) for it in (None, swapped))]
 
 
-def _kept(path: Path, measure: Callable[..., Any], *arguments: Any) -> Any:
+def _kept(path: Path, compute: Callable[..., Any], *arguments: Any) -> Any:
     if not path.exists():
-        write_json(path, measure(*arguments))
+        write_json(path, compute(*arguments))
     return read_json(path)
 
 

@@ -27,6 +27,9 @@ log = logging.getLogger(__name__)
 BY_NAME = Columns()
 
 
+_CSV_HEADER = b"image,caption,score"
+
+
 @dataclass(frozen=True)
 class CaptionFiles:
     """The caption files that a job was given, with the columns to read and the split to use."""
@@ -99,7 +102,7 @@ def _is_results(path: Path) -> bool:
     if path.with_name(f".{path.name}.settings.json").exists():
         return True
     with suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
-        if (first := file.readline(1 << 16)).strip() == b"image,caption,score":
+        if (first := file.readline(1 << 16)).strip().removesuffix(b",match") == _CSV_HEADER:
             return True
         return isinstance(it := json.loads(first), dict) and {"image", "caption", "score"} <= {*it}
     return False

@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from caption.metrics import meteor
 from caption.metrics.cider import CiderD
+from caption.metrics.statistics import Statistic
 from multiview_core.errors import InputError
 
-__all__ = ["METRICS", "choose", "image_scores", "score"]
+__all__ = ["MATCH", "METRICS", "choose", "measure", "score"]
 
 log = logging.getLogger(__name__)
 
@@ -17,6 +19,8 @@ Words = Sequence[str]
 
 _BLEU = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4")
 METRICS = (*_BLEU, "METEOR", "ROUGE-L", "CIDEr")
+MATCH = "match"
+"""This one compares a caption with its photo, and is computed only if it is named."""
 
 
 def choose(names: Sequence[str] | None = None) -> list[str]:
@@ -27,11 +31,11 @@ def choose(names: Sequence[str] | None = None) -> list[str]:
         log.warning("Leaving out METEOR. %s", meteor.NO_JAVA)
         return [name for name in METRICS if name != "METEOR"]
     names = names.replace(",", " ").split() if isinstance(names, str) else names
-    spelling = {name.lower(): name for name in METRICS}
+    spelling = {name.lower(): name for name in (*METRICS, MATCH)}
     unknown = [name for name in names if name.lower() not in spelling]
     if unknown or not names:
         cause = f"There is no metric {unknown[0]!r}" if unknown else "No metric was named"
-        raise InputError(f"{cause}. Choose from {', '.join(METRICS)}.")
+        raise InputError(f"{cause}. Choose from {', '.join(spelling.values())}.")
     return list(dict.fromkeys(spelling[name.lower()] for name in names))
 
 
@@ -39,25 +43,39 @@ def score(
     candidates: Sequence[Words], references: Sequence[Sequence[Words]], metrics: Sequence[str]
 ) -> dict[str, float]:
     """Score one candidate per image, where `references[i]` belong to image i."""
-    from pycocoevalcap.bleu.bleu import Bleu
+    return {name: it.score for name, it in measure(candidates, references, metrics).items()}
+
+
+def measure(
+    candidates: Sequence[Words], references: Sequence[Sequence[Words]], metrics: Sequence[str]
+) -> dict[str, Statistic]:
+    """Do as `score` does, but keep each image's part in each score."""
+    from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
     from pycocoevalcap.rouge.rouge import Rouge
 
     metrics = choose(metrics)
     lines = [" ".join(words) for words in candidates]
     reference_lines = [[" ".join(words) for words in image] for image in references]
-    tables = dict(enumerate(reference_lines)), {i: [line] for i, line in enumerate(lines)}
-    scores = {}
+    pairs, found = list(zip(lines, reference_lines, strict=True)), {}
     if "METEOR" in metrics:  # first, since it alone can fail
-        scores["METEOR"] = meteor.meteor(lines, reference_lines)
+        found["METEOR"] = Statistic(meteor.count(lines, reference_lines), meteor.formula)
     if set(_BLEU) & set(metrics):
-        scores.update(zip(_BLEU, Bleu(4).compute_score(*tables, verbose=0)[0], strict=True))
+        cooked = (cook_test(line, cook_refs(image), "closest") for line, image in pairs)
+        counts = np.array([[c["testlen"], c["reflen"], *c["correct"], *c["guess"]] for c in cooked])
+        found |= {name: Statistic(counts, partial(_bleu, n)) for n, name in enumerate(_BLEU, 1)}
     if "ROUGE-L" in metrics:
-        scores["ROUGE-L"] = Rouge().compute_score(*tables)[0]
+        each = [Rouge().calc_score([line], image) for line, image in pairs]
+        found["ROUGE-L"] = Statistic.mean_of(100 * np.array(each))
     if "CIDEr" in metrics:
-        scores["CIDEr"] = image_scores(candidates, references).mean() / 100
-    return {name: 100 * float(scores[name]) for name in metrics}
+        each = CiderD(references).score(candidates, range(len(references))).tolist()
+        found["CIDEr"] = Statistic.mean_of(100 * np.array(each))
+    return {name: found[name] for name in metrics}
 
 
-def image_scores(candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> np.ndarray:
-    """Return each image's CIDEr, times 100. Their mean is the CIDEr that `score` gives."""
-    return 100 * CiderD(references).score(candidates, range(len(references)))
+def _bleu(order: int, sums: np.ndarray) -> np.ndarray:
+    """The counts are the two lengths, the matched 1- to 4-grams, and the proposed ones. The tiny
+    terms are pycocoevalcap's."""
+    ratio = (sums[..., 0] + 1e-15) / (sums[..., 1] + 1e-9)
+    precisions = (sums[..., 2:6] + 1e-15) / (sums[..., 6:] + 1e-9)
+    brevity = np.exp(np.minimum(0, 1 - 1 / ratio))
+    return 100 * brevity * precisions[..., :order].prod(axis=-1) ** (1 / order)

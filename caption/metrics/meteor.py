@@ -5,7 +5,6 @@ a decimal comma. Here Java reads whole files, in a fixed locale and under a time
 """
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +12,8 @@ import tempfile
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
+
+import numpy as np
 
 from multiview_core.errors import InputError, JobError
 
@@ -25,6 +26,10 @@ START_SECONDS = 60.0
 LOAD_SECONDS = 600.0
 SECONDS_PER_REFERENCE = 0.05
 
+_ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
+_KINDS = 1.0, 0.6, 0.8, 0.6
+"""The weights of matches that are exact, of stems, of synonyms and of paraphrases, for English."""
+_COUNTS = 23
 _JVM_OPTIONS = ("-Xmx2G", "-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8")
 
 
@@ -38,8 +43,8 @@ def find_java() -> str | None:
     return None
 
 
-def meteor(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> float:
-    """Return the corpus score, from 0 to 1, of tokenized lines."""
+def count(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
+    """Align tokenized lines, and return a row of the counts that `formula` takes for each."""
     if (java := find_java()) is None:
         raise InputError(NO_JAVA)
     # The jar wants equally many references for all. It takes the best, so repeats change nothing.
@@ -53,14 +58,34 @@ def meteor(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> fl
             Path(folder, name).write_text(text, "utf-8", "replace")
         command = [java, *_JVM_OPTIONS, "-jar", str(jar), "candidates", "references"]
         try:
-            done = _run([*command, "-l", "en", "-norm", "-r", str(width)], limit, folder)
+            done = _run([*command, "-l", "en", "-norm", "-r", str(width), "-ssOut"], limit, folder)
         except subprocess.TimeoutExpired as error:
             raise _failure(java, f"no answer in {limit:.0f} seconds") from error
-    final = re.search(r"^Final score:\s+(\d\.\d+(E-\d+)?)$", done.stdout, re.MULTILINE)
-    if done.returncode or final is None:
+    rows = [row for line in done.stdout.splitlines() if len(row := line.split()) == _COUNTS]
+    if done.returncode or len(rows) != len(candidates):
         said = " ".join((done.stderr.strip() or done.stdout[-300:]).split())[:300]
         raise _failure(java, f"exit status {done.returncode}, {said or 'no message'}")
-    return float(final[1])
+    counts = np.array(rows, float)
+    whole = (counts[:, :2] == counts[:, -2:]).all(axis=1) & (counts[:, -3] == 1)
+    counts[whole, -3] = 0  # a sentence that matches in one piece is not fragmented
+    return counts
+
+
+def formula(sums: np.ndarray) -> np.ndarray:
+    """Return METEOR times 100 (Denkowski and Lavie, 2014).
+
+    The counts come in pairs, of the candidate and the reference: words, function words, and for
+    each kind of match, content words and function words. Then come chunks, and a pair of matches.
+    """
+    words, function_words = sums[..., :2], sums[..., 2:4]
+    matches = sums[..., 4:-3].reshape(*sums.shape[:-1], len(_KINDS), 2, 2)
+    matched = np.einsum("...kws,k,w->...s", matches, _KINDS, [_DELTA, 1 - _DELTA])
+    lengths = _DELTA * (words - function_words) + (1 - _DELTA) * function_words
+    with np.errstate(invalid="ignore"):
+        precision, recall = np.moveaxis(matched / lengths, -1, 0)
+        mean = precision * recall / (_ALPHA * precision + (1 - _ALPHA) * recall)
+        fragmentation = sums[..., -3] / sums[..., -2:].mean(axis=-1)
+    return 100 * np.nan_to_num(mean * (1 - _GAMMA * fragmentation**_BETA))
 
 
 def _starts(java: str) -> bool:

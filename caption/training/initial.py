@@ -37,11 +37,9 @@ def check_store(initial: SavedModel, store: FeatureStore) -> None:
     inputs = initial.spec.inputs
     for view in inputs.views:
         if reason := inputs.mismatch(store, view):
-            mode = "amv" if inputs.box_source else "umv"
-            names = ",".join(dict.fromkeys([inputs.source_of(inputs.views[0]).name, *inputs.names]))
             raise InputError(
                 f"{initial.path} cannot read the store {store.path}: {reason}. Make a store as the "
-                f"model's was made: extract-features --backbones {names} --mode {mode} --out NEW"
+                f"model's was made: extract-features --model {initial.path} --out NEW"
             )
 
 

@@ -10,6 +10,7 @@ import torch
 
 from caption.device_check import check_device
 from caption.training.distributed import ProcessGroup
+from caption.training.model_card import write_card
 from caption.training.planning import Plan, Suppliers, TrainingRequest, plan_run
 from caption.training.run_folder import RunFolder, describe_environment
 from caption.training.trainer import Trainer
@@ -46,8 +47,9 @@ def train(
         _announce(plan, processes)
         trainer, started = Trainer(plan, folder, dtype, processes), time.monotonic()
         best = trainer.run().best
+        assert best is not None
         processes.lead(lambda: out.settle(folder))
-    assert best is not None
+        processes.lead(lambda: write_card(out.path, plan, best, request.init_name))
     seconds, images = time.monotonic() - started, trainer.images_seen
     summary = {"trained": images, "seconds": seconds, "per_second": images / max(seconds, 1e-9)}
     summary["data_wait"] = trainer.seconds_waited / max(trainer.seconds_in_steps, 1e-9)
@@ -73,14 +75,10 @@ def _require_same(processes: ProcessGroup, own: Mapping[str, Any]) -> None:
 
 def _announce(plan: Plan, processes: ProcessGroup) -> None:
     corpus, batch_size = plan.training.corpus, plan.settings.training.batch_size
-    sentences = plan.training.sentences
-    alone = len(sentences.rows.keys() & set(corpus.keys)) if sentences else 0
-    images = f"{len(corpus) - alone:,} images with {len(corpus.texts) - alone:,} captions"
-    sources = [images] * (alone < len(corpus)) + [f"{alone:,} sentences"] * bool(alone)
     device = plan.training.device
     log.info(
         "Training on %s, validating on %s. Views: %s. %s %s, %.1f million parameters, on %s.",
-        *(" and ".join(sources), f"{len(plan.validation.corpus):,}"),
+        *(plan.describe_data(), f"{len(plan.validation.corpus):,}"),
         *(", ".join(plan.spec.inputs.names), f"{len(corpus.tokenizer.vocabulary):,}"),
         corpus.tokenizer.kind,
         sum(p.numel() for p in plan.network.parameters()) / 1e6,

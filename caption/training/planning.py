@@ -29,6 +29,8 @@ from multiview_core.errors import InputError
 
 log = logging.getLogger(__name__)
 
+FINE_TUNE_BELOW = 3000
+
 
 @dataclass(frozen=True)
 class TrainingRequest:
@@ -44,6 +46,8 @@ class TrainingRequest:
     overwrite: bool = False
     text: Sequence[Path] = ()
     """Files of sentences that have no photo."""
+    init_name: str | None = None
+    """What the model's card calls `init`."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,15 @@ class Plan:
     training: Loader
     validation: Loader
     network: Captioner
+
+    def describe_data(self) -> str:
+        """Say what the run trains on, such as "300 images with 1,500 captions"."""
+        corpus, sentences = self.training.corpus, self.training.sentences
+        alone = len(sentences.rows.keys() & set(corpus.keys)) if sentences else 0
+        images = f"{len(corpus) - alone:,} images with {len(corpus.texts) - alone:,} captions"
+        return " and ".join(
+            [images] * (alone < len(corpus)) + [f"{alone:,} sentences"] * bool(alone)
+        )
 
 
 def plan_run(
@@ -135,6 +148,12 @@ def _choose(
         chosen = {"image_summary": True} | chosen
     if not splits.training_photos and "summary_only" not in asked:
         chosen["summary_only"] = chosen["image_summary"]
+    if not (initial or texts or stored) and len(splits.training) < FINE_TUNE_BELOW:
+        log.info(
+            "%s photos are few to learn a language from. On everyday photos, fine-tuning does far "
+            "better: caption-pipeline PHOTOS --captions FILE --init general --out NEW",
+            f"{len(splits.training):,}",
+        )
     preset = preset or _default_preset(request, stored, wanted.model, len(splits.training), device)
     return preset, chosen, splits
 

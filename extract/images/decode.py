@@ -9,7 +9,7 @@ import stat
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +63,11 @@ def open_upright(path: str | Path) -> Image.Image:
 def decode_file(path: str, resizes: Sequence[Resize]) -> Decoded:
     """Decode a file once, and resize it for every view. Raises `UnreadableImage`."""
     content, source = read_file(path)
+    return replace(decode_bytes(content, resizes), source=source)
+
+
+def decode_bytes(content: bytes, resizes: Sequence[Resize]) -> Decoded:
+    """Do as `decode_file` does, for the content of a file."""
     reducible = [resize for resize in resizes if resize.reduced_decoding]
     image, (width, height) = _decode(content, reduced=bool(reducible))
     whole = image if image.size == (width, height) else None
@@ -74,7 +79,7 @@ def decode_file(path: str, resizes: Sequence[Resize]) -> Decoded:
         else:
             whole = whole or _decode(content, reduced=False)[0]
             pixels[resize] = resize.apply(whole, target)
-    return Decoded(source, height, width, pixels)
+    return Decoded(SourceFile(), height, width, pixels)
 
 
 def decode_image(image: Image.Image, resizes: Sequence[Resize]) -> Decoded:

@@ -1,7 +1,7 @@
 """Opening a feature store, and reading from it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import compress
 from os import PathLike
@@ -70,6 +70,20 @@ class FeatureStore:
             except FileNotFoundError:  # a compaction has moved the record
                 self.refresh()
         return self.table(view).read(key)[1]
+
+    def __len__(self) -> int:
+        return len(self.keys())
+
+    def __contains__(self, key: str) -> bool:
+        """Tell whether `keys()` has this key, without listing them."""
+        return bool(self.complete_keys(self.views, among=[key]))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __bool__(self) -> bool:
+        """Even an empty store is true, so that `if store:` only tells it from None."""
+        return True
 
     def __repr__(self) -> str:
         return f"FeatureStore({str(self.path)!r}, mode={self.mode!r}, views={self.views})"
@@ -148,14 +162,14 @@ class FeatureStore:
         self._tables = {}
         self._infos = self._read_views()
 
-    def complete_keys(self, views: Sequence[str]) -> list[str]:
+    def complete_keys(self, views: Sequence[str], among: list[str] | None = None) -> list[str]:
         """Return what `keys` does, but leave out images in damaged shards instead of raising."""
         tables = [self.table(view) for view in views]
-        keys = sorted(tables[0].rows) if tables else []
-        if len(tables) < 2:
-            return keys
-        for table in tables[1:]:
+        keys = (among or sorted(tables[0].rows)) if tables else []
+        for table in tables:
             keys = [key for key in keys if key in table.rows]
+        if len(tables) < 2 or not keys:
+            return keys
         # Views must come from the same file, and in AMV they must have pooled the same boxes.
         columns = ("digest", "boxes_hash", "regions") if self.mode == "amv" else ("digest",)
         selected = [table.select(keys) for table in tables]

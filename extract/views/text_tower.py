@@ -14,6 +14,7 @@ from multiview_core.speed.hardware import autocast, upload
 from multiview_core.weights.hub import hub_file
 
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+SENTENCES_PER_THREAD = 8
 
 
 class _Network(nn.Module):
@@ -44,8 +45,10 @@ class TextTower:
     @torch.inference_mode()
     def __call__(self, sentences: Sequence[str]) -> np.ndarray:
         """Return a vector for each sentence, in the space of the view's summaries."""
+        size = SENTENCES_PER_THREAD * torch.get_num_threads() if self._device.type == "cpu" else 256
         with autocast(self._device, self._dtype):
-            return self._network(self._tokens(sentences)).float().cpu().numpy()
+            vectors = list(map(self._network, self._tokens(sentences).split(size)))
+        return torch.cat(vectors).float().cpu().numpy()
 
     def _tokens(self, sentences: Sequence[str]) -> Tensor:
         encoded = self._tokenizer.encode_batch([sentence.lower() for sentence in sentences])

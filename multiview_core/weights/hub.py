@@ -21,6 +21,10 @@ WEIGHTS_NAMES = (
 )
 
 
+class MissingFileError(InputError):
+    """The hub has answered that a repository lacks a file."""
+
+
 def find_weights(
     search: WeightsSearch, repository: str, names: Sequence[str] = WEIGHTS_NAMES
 ) -> WeightsFile:
@@ -56,8 +60,10 @@ def hub_file(
     needed_by: str,
     flag: str | None = None,
     commit: str | None = None,
+    newest: bool = False,
 ) -> Path:
-    """Return the first of `names` that the repository has. A cached file needs no network.
+    """Return the first of `names` that the repository has. A cached file needs no network, but
+    for the `newest` one the hub is asked where it can be reached.
 
     Errors name what it is `needed_by`, usually a view, and the `flag` that passes a local copy.
     """
@@ -67,15 +73,17 @@ def hub_file(
         raise InputError(f"{repository} has no {' or '.join(names)}, which {needed_by} needs.")
     flag = flag or f"--weights {needed_by}=PATH"
     for name in names:
-        if path := local_file(repository, [name], commit):
-            return path
+        cached = local_file(repository, [name], commit)
+        if cached and (constants.HF_HUB_OFFLINE or not newest):
+            return cached
         failure = f"Cannot download {name} of {repository} for {needed_by}"
         if constants.HF_HUB_OFFLINE:
             raise InputError(
                 f"{failure}: it is not in the cache, and $HF_HUB_OFFLINE is set. Run fetch-weights "
                 f"where there is a network, or pass {flag}."
             )
-        log.info("Downloading %s of %s from the Hugging Face hub.", name, repository)
+        if not cached:
+            log.info("Downloading %s of %s from the Hugging Face hub.", name, repository)
         try:
             return Path(huggingface_hub.hf_hub_download(repository, name, revision=commit))
         except RemoteEntryNotFoundError:  # its base class also stands for time-outs
@@ -86,7 +94,7 @@ def hub_file(
                 f"{failure}: {cause} Check the name and the network, or get the model from "
                 f"https://huggingface.co/{repository} and pass it as {flag}."
             ) from error
-    raise InputError(
+    raise MissingFileError(
         f"Cannot download {' or '.join(names)} of {repository} for {needed_by}: the repository "
         f"has no such file. Check the name, or pass {flag}."
     )

@@ -29,16 +29,12 @@ from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.changes import Changed, PhotoStamps, changed_in_store
 from pipelines.captioning.journal import Journal, Line, continued_settings, read_lines
 from pipelines.captioning.model import load_writer
-from pipelines.captioning.outputs import (
-    FileOutput,
-    Output,
-    SidecarOutput,
-    StandardOutput,
-    choose_format,
-)
+from pipelines.captioning.outputs import FileOutput, Output, StandardOutput, choose_format
+from pipelines.captioning.sidecars import SidecarOutput
 from pipelines.captioning.sources import StoreSource
 from pipelines.captioning.work import CaptionWork, Outcome
 from pipelines.default_model import default_model
+from pipelines.matching import matching_model
 from pipelines.ray_cluster import open_cluster
 
 log = logging.getLogger(__name__)
@@ -66,7 +62,10 @@ def caption_images(
     caption_column: str | None = None,
     boxes: PathName | None = None,
     weights: Mapping[str, PathName] | None = None,
+    template: str | None = None,
+    match: bool = False,
     overwrite: bool = False,
+    redo: bool = False,
     workers: int | None = None,
     precision: str | None = None,
     device: str | None = None,
@@ -85,8 +84,7 @@ def caption_images(
         raise InputError("--features takes the place of IMAGES, --boxes and --weights.")
     if features and format == "txt" and target is None:
         raise InputError("A store has no images to put sidecars beside. Give --out a folder.")
-    if sampling.n_best > 1 and format != "jsonl":
-        raise InputError(f"The format {format} holds one caption per image. --n-best needs jsonl.")
+    _check_format(format, sampling.n_best, match, redo, overwrite)
     references = CaptionFiles.of(captions, image_column, caption_column, split)
     part = None if shard is None else JobPart.parse(shard)
     sources = [] if features else as_paths("images" if images is None else images)
@@ -104,8 +102,10 @@ def caption_images(
             [path.absolute() if cluster else path for path in stores],
             {name: Path(path) for name, path in (weights or {}).items()},
             Path(boxes) if boxes else None,
+            template,
+            matching_model(writer.models, stores) if match else None,
         )
-        job = _Job(work, photos, references, part, format)
+        job = _Job(work, photos, references, part, format, redo)
         captioned, done, skipped, seconds = job.run(target, overwrite, cluster, hardware, workers)
 
     if place := _place_for_skipped(target, format, sources):
@@ -114,6 +114,17 @@ def caption_images(
         raise InputError(f"No image could be used; for {skipped[0].image}, {skipped[0].reason}.")
     log_summary("captioned", captioned, done, len(skipped), seconds)
     return CaptioningResult(captioned, done, skipped)
+
+
+def _check_format(format: str, n_best: int, match: bool, redo: bool, overwrite: bool) -> None:
+    if n_best > 1 and format != "jsonl":
+        raise InputError(f"The format {format} holds one caption per image. --n-best needs jsonl.")
+    if match and format not in ("jsonl", "csv"):
+        raise InputError(f"The format {format} holds no scores. --match needs jsonl or csv.")
+    if redo and format != "txt":
+        raise InputError("--redo is for --format txt. To replace a file, use --overwrite.")
+    if redo and overwrite:
+        raise InputError("--redo keeps people's sidecars, and --overwrite does not. Choose one.")
 
 
 class _Job:
@@ -126,10 +137,11 @@ class _Job:
         references: CaptionFiles,
         part: JobPart | None,
         format: str,
+        redo: bool,
     ) -> None:
         self.work, self.photos, self.part, self.format = work, photos, part, format
-        self.split = references.split
-        self.stores = StoreSource(work.models, work.stores) if work.stores else None
+        self.split, self.redo = references.split, redo
+        self.stores = StoreSource(work.readers, work.stores) if work.stores else None
         keys, self.ids = _select(self.stores.keys if self.stores else list(photos), references)
         if format == "coco" or part:  # a part may be merged into COCO results
             self.ids = _coco_ids(keys, warn=format == "coco" and not self.ids) | self.ids
@@ -162,12 +174,13 @@ class _Job:
         return total - len(skipped), len(self.keys) - total, skipped, time.monotonic() - started
 
     def _open_output(self, target: Path | None, overwrite: bool, stack: ExitStack) -> Output:
+        settings = self.work.settings()
         if self.format == "txt":
-            return SidecarOutput(target, self.photos, overwrite)
+            return SidecarOutput(target, self.photos, settings, self._digest, overwrite, self.redo)
         if target is None:
             return StandardOutput(self.format)
         own = {"format": self.format, "split": self.split, "shard": self.part and str(self.part)}
-        journal = Journal(target, self.work.settings() | own, overwrite, stack)
+        journal = Journal(target, settings | own, overwrite, stack)
         stamps = PhotoStamps(target, self.photos)
         self._review(
             journal, changed_in_store(self.stores.source_of) if self.stores else stamps.changed
@@ -202,11 +215,12 @@ class _Job:
         """Identify the images of the whole job array, by all their keys and a few contents."""
         keys = sorted(self.all_keys)
         sample = keys[:: 1 + len(keys) // SAMPLED_INPUTS]
+        return {"keys": content_hash(ascii(keys).encode()), "sample": [*map(self._digest, sample)]}
+
+    def _digest(self, key: str) -> str | None:
         if self.stores:
-            digests = [it and it.digest for it in map(self.stores.source_of, sample)]
-        else:
-            digests = [PresentPhoto(self.photos[key].path).digest for key in sample]
-        return {"keys": content_hash(ascii(keys).encode()), "sample": digests}
+            return source.digest if (source := self.stores.source_of(key)) else None
+        return PresentPhoto(self.photos[key].path).digest
 
     def _start(
         self, keys: Sequence[str], cluster: Cluster | None, hardware: Hardware, workers: int | None

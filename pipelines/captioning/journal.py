@@ -34,6 +34,8 @@ def read_notes(out: Path) -> dict[str, Any]:
     """Return the `settings` that made `out` and whether it is `finished`, or else nothing."""
     path = hidden_beside(out, "settings.json")
     notes = read_versioned(path, FORMAT_VERSION) if path.exists() else {}
+    if "settings" in notes:  # an earlier release's job had neither flag
+        notes["settings"] = {"template": None, "match": False} | notes["settings"]
     if notes.get("settings", {}).get("sample"):  # before --top-p, any token could be drawn
         notes["settings"].setdefault("top_p", 1.0)
     return notes

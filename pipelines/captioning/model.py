@@ -4,13 +4,12 @@ import logging
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import overload
-
-from PIL import Image
+from typing import cast, overload
 
 from caption.captioning import Caption, CaptionWriter, Features, SamplingOptions
 from caption.saved_model import SavedModel
-from extract.images.decode import UnreadableImage, decode_file, decode_image
+from extract.images.decode import UnreadableImage
+from extract.images.in_memory import Photo, decode_photo, is_one_photo
 from extract.images.listing import ImageFile
 from multiview_core.errors import InputError
 from multiview_core.files.paths import PathName
@@ -18,7 +17,7 @@ from multiview_core.jobs.skipped import Skipped
 from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.sources import PhotoSource
 from pipelines.default_model import default_model
-from pipelines.model_names import BUNDLED, find_models
+from pipelines.model_names import BUNDLED, find_models, model_name
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +25,11 @@ BATCH_SIZE = 256
 PHOTOS_AT_ONCE = 32
 """Pixels take far more memory than features do."""
 
-Photo = PathName | Image.Image
-
 
 def load_writer(models: PathName | Sequence[PathName], hardware: Hardware) -> CaptionWriter:
     paths = find_models(models)
     loaded = [SavedModel.load(path, hardware.device) for path in paths]
-    names = (f"{path.name} (bundled)" if path in BUNDLED else str(path) for path in paths)
+    names = (model_name(path) + " (bundled)" * (path in BUNDLED) for path in paths)
     log.info("Using the model %s, on %s.", " + ".join(names), hardware.device)
     return CaptionWriter(loaded, hardware.device, hardware.dtype)
 
@@ -52,16 +49,18 @@ class Model:
     def caption(
         self, images: Photo | Sequence[Photo], **options: float | None
     ) -> Caption | list[Caption]:
-        """Caption a path or a PIL image. A list of them gives a list of captions.
+        """Caption a path, a PIL image, an array, a tensor, a file's bytes or an open file. A list
+        of them, or an array or a tensor with four axes, gives a list of captions.
 
         The options are `caption-images`' flags: `beam`, `n_best`, `length_penalty`, `min_length`,
         `max_length`, `no_repeat_ngram`, `sample`, `temperature`, `top_p` and `seed`. An unreadable
         file raises `InputError`.
         """
-        if isinstance(images, str | PathLike | Image.Image):
-            return self.caption([images], **options)[0]
+        if is_one_photo(images):
+            return self.caption(cast(list[Photo], [images]), **options)[0]
         sampling = SamplingOptions.taken_from(options)
-        config, photos, captions = self._writer.decoding(sampling, **options), list(images), []
+        config, captions = self._writer.decoding(sampling, **options), []
+        photos = list(cast(Sequence[Photo], images))
         for start in range(0, len(photos), BATCH_SIZE):
             features = []
             for first in range(start, min(start + BATCH_SIZE, len(photos)), PHOTOS_AT_ONCE):
@@ -73,14 +72,9 @@ class Model:
         extractor = self._source.extractor
         resizes, decoded = extractor.resizes(extractor.views), []
         for number, photo in enumerate(photos, start):
-            if not isinstance(photo, str | PathLike | Image.Image):
-                raise TypeError("caption() takes paths or PIL images; see PIL.Image.fromarray")
-            name = f"image {number}" if isinstance(photo, Image.Image) else str(photo)
+            name = str(photo) if isinstance(photo, str | PathLike) else f"image {number}"
             try:
-                if isinstance(photo, Image.Image):
-                    pixels = decode_image(photo, resizes)
-                else:
-                    pixels = decode_file(name, resizes)
+                pixels = decode_photo(photo, resizes)
             except UnreadableImage as error:
                 raise InputError(f"Cannot caption {name}: {error}.") from error
             decoded.append((self._source.task(ImageFile(Path(name).name, name)), pixels))
@@ -99,9 +93,9 @@ def load_model(
     precision: str | None = None,
     device: str | None = None,
 ) -> Model:
-    """Load a run's model, `"general"` or `"starter"`, with its views. Several are an ensemble.
+    """Load a run's model, `"general"`, `"starter"` or `"hf:USER/REPO"`, with its views.
 
-    By default it is `./run` where that exists, and else `general`.
+    Several are an ensemble. By default it is `./run` where that exists, and else `general`.
     """
     paths = {name: Path(path) for name, path in (weights or {}).items()}
     hardware = Hardware.choose(device, precision)

@@ -1,19 +1,19 @@
-"""Where captions go: JSON Lines, COCO results, CSV, or a text file beside each image."""
+"""Where captions go: JSON Lines, COCO results or CSV, in a file or on standard output."""
 
 import csv
 import io
 import logging
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 
-from extract.images.listing import ImageFile
 from extract.store.record import SourceFile
 from multiview_core.errors import InputError
-from multiview_core.files.atomic import json_bytes, write_bytes
-from multiview_core.files.keys import controls_as_symbols, is_image_name
+from multiview_core.files.atomic import json_bytes
+from multiview_core.files.keys import controls_as_symbols
 from multiview_core.jobs.skipped import Skipped
 from pipelines.captioning.journal import SOURCE, Journal, Line
 
@@ -59,9 +59,11 @@ def _csv(lines: Iterable[Line]) -> Iterator[bytes]:
         )
         return text.getvalue().encode("utf-8", "backslashreplace")
 
-    yield row("image", "caption", "score")
-    for line in lines:
-        yield row(controls_as_symbols(line["image"]), line["caption"], line["score"])
+    first = list(islice(lines := iter(lines), 1))
+    columns = ["caption", "score", *("match" for line in first if "match" in line)]
+    yield row("image", *columns)
+    for line in chain(first, lines):
+        yield row(controls_as_symbols(line["image"]), *(line[name] for name in columns))
 
 
 _RENDERERS: dict[str, Callable[[Iterable[Line]], Iterator[bytes]]] = {
@@ -113,48 +115,3 @@ class FileOutput(Output):
             self.note(sources)
         if self.journal.is_needed or self.may_be_empty:
             self.journal.finish(_RENDERERS[self.format], self.inputs)
-
-
-class SidecarOutput(Output):
-    """`x.txt` for `x.jpg`. One that exists is kept, and that is also how the job resumes."""
-
-    def __init__(
-        self, folder: Path | None, images: Mapping[str, ImageFile], overwrite: bool
-    ) -> None:
-        """Sidecars go into `folder` by key, or else beside the `images`."""
-        if folder is None and (packed := [k for k, image in images.items() if image.in_archive]):
-            raise InputError(
-                f"No sidecar can go beside an image in a tar, such as {packed[0]}. Give --out a "
-                "folder."
-            )
-        self._folder, self._images, self._overwrite = folder, images, overwrite
-
-    def pending(self, keys: Sequence[str]) -> tuple[Sequence[str], list[Skipped]]:
-        owners: dict[Path, str] = {}
-        pending, skipped, kept = [], [], 0
-        for key in keys:
-            if (path := self._path(key)) is None:
-                skipped.append(Skipped(key, "its key cannot name a file inside the output folder"))
-            elif (owner := owners.setdefault(path, key)) != key:
-                skipped.append(Skipped(key, f"it shares the sidecar {path.name} with {owner}"))
-            elif path.exists() and not self._overwrite:
-                kept += 1
-            else:
-                pending.append(key)
-        if kept:
-            log.warning("Keeping %d sidecars that exist already; --overwrite replaces them.", kept)
-        return pending, skipped
-
-    def write(self, batches: Iterable[Sequence[Line]]) -> None:
-        for line in (line for batch in batches for line in batch):
-            path = self._path(line["image"])
-            assert path is not None
-            write_bytes(path, f"{line['caption']}\n".encode(), durable=False)
-
-    def _path(self, key: str) -> Path | None:
-        if self._folder is None:
-            return Path(self._images[key].path).with_suffix(".txt")
-        name = Path(f"{key.rpartition('.')[0] if is_image_name(key) else key}.txt")
-        parts = name.parts[1:] if name.is_absolute() else name.parts
-        too_long = any(len(part.encode("utf-8", "replace")) > 255 for part in parts)
-        return None if ".." in parts or too_long else self._folder.joinpath(*parts)

@@ -19,6 +19,7 @@ from extract.recipes import rebuild_view, takes_given_boxes
 from extract.store.manifest import ViewInfo
 from extract.store.record import SourceFile
 from extract.store.store import FeatureStore
+from extract.views.base import View
 from multiview_core.errors import InputError
 from multiview_core.jobs.skipped import Skipped, read_skipped
 from multiview_core.speed.hardware import Hardware
@@ -115,6 +116,10 @@ class PhotoSource:
             for label, info in self._infos.items()
         }
         self.extractor = Extractor(views, box_sources, hardware, workers)
+
+    def view(self, model: int, name: str) -> View:
+        """Return a loaded view of the model with this index."""
+        return self.extractor.views[self._members[model][name]]
 
     def task(self, image: ImageFile, boxes: np.ndarray | None = None) -> Task:
         return Task(image, tuple(self._infos), boxes)

@@ -12,15 +12,18 @@ from caption.captioning import Caption, CaptionWriter, Features, SamplingOptions
 from caption.decoding.rules import DecodingConfig
 from caption.saved_model import SavedModel
 from extract.store.record import content_hash
+from multiview_core.errors import InputError
 from multiview_core.jobs.skipped import Skipped
 from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.journal import SOURCE, Line
 from pipelines.captioning.model import BATCH_SIZE
 from pipelines.captioning.sources import Item, PhotoSource, StoreSource
+from pipelines.matching import MatchScorer
 
 LONGEST_WAIT_SECONDS = 3.0
 """Slow views make for smaller batches, so that finished work never waits long to be written."""
 FIRST_WAIT_SECONDS = 0.5
+PLACEHOLDER = "{caption}"
 
 Outcome = list[Line] | Skipped
 
@@ -34,12 +37,26 @@ class CaptionWork:
     """If there are any, the work's items are keys. Otherwise they are photos, with any boxes."""
     weights: Mapping[str, Path]
     boxes: Path | None
+    template: str | None = None
+    """Each caption takes the place of `{caption}` in it."""
+    matching: SavedModel | None = None
+    """With `--match`, the model whose features hold the summary that the score needs."""
+
+    def __post_init__(self) -> None:
+        if self.template is not None and PLACEHOLDER not in self.template:
+            raise InputError(f'--template needs {PLACEHOLDER} in it, as in "ohwx, {PLACEHOLDER}".')
+
+    @property
+    def readers(self) -> list[SavedModel]:
+        """The models whose features are read for each image."""
+        return [*self.models, *filter(None, [self.matching])]
 
     def settings(self) -> dict[str, Any]:
         """Return all that decides the captions, which must be the same when a job resumes."""
         models = [model.fingerprint() for model in self.models]
         boxes = self.boxes and content_hash(self.boxes.read_bytes())
-        return {"model": models, "boxes": boxes, **asdict(self.config), **asdict(self.sampling)}
+        own = {"model": models, "boxes": boxes, "template": self.template}
+        return own | {"match": bool(self.matching)} | asdict(self.config) | asdict(self.sampling)
 
     def start(
         self, hardware: Hardware, workers: int | None, opened: StoreSource | None = None
@@ -49,15 +66,17 @@ class CaptionWork:
             model.network.to(hardware.device)
         source: StoreSource | PhotoSource
         if self.stores:
-            source = opened or StoreSource(self.models, self.stores)
+            source = opened or StoreSource(self.readers, self.stores)
         else:
-            source = PhotoSource(self.models, self.weights, hardware, bool(self.boxes), workers)
+            source = PhotoSource(self.readers, self.weights, hardware, bool(self.boxes), workers)
         writer = CaptionWriter(self.models, hardware.device, hardware.dtype)
-        return partial(self._caption, writer, source.read)
+        scorer = self.matching and MatchScorer(self.matching, source, hardware)
+        return partial(self._caption, writer, scorer, source.read)
 
     def _caption(
         self,
         writer: CaptionWriter,
+        scorer: MatchScorer | None,
         read: Callable[[Iterable[Any]], Generator[Item, None, None]],
         wanted: Iterable[Any],
     ) -> Generator[Outcome, None, None]:
@@ -65,11 +84,22 @@ class CaptionWork:
         size = max(1, min(BATCH_SIZE, BATCH_SIZE * 4 // self.config.beam))
         with closing(read(wanted)) as items:
             for batch in _batches(items, size):
-                if isinstance(batch, Skipped):
-                    yield batch
-                else:
-                    captions = writer.write(list(batch.values()), self.config, self.sampling)
-                    yield list(map(_line, batch, batch.values(), captions))
+                yield batch if isinstance(batch, Skipped) else self._lines(batch, writer, scorer)
+
+    def _lines(
+        self, batch: Mapping[str, Features], writer: CaptionWriter, scorer: MatchScorer | None
+    ) -> list[Line]:
+        own = [features[: len(self.models)] for features in batch.values()]
+        lines = list(map(_line, batch, own, writer.write(own, self.config, self.sampling)))
+        if self.template:
+            for line in lines:
+                for entry in (line, *line.get("alternatives", ())):
+                    entry["caption"] = self.template.replace(PLACEHOLDER, entry["caption"])
+        if scorer:
+            summaries = list(map(scorer.summary, batch.values()))
+            scores = scorer(summaries, [line["caption"] for line in lines]).tolist()
+            lines = [line | {"match": score} for line, score in zip(lines, scores, strict=True)]
+        return lines
 
 
 def _batches(items: Iterable[Item], size: int) -> Iterator[dict[str, Features] | Skipped]:

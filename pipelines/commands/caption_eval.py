@@ -1,17 +1,24 @@
-"""`caption-eval`: score generated captions."""
+"""`caption-eval`: score generated captions, and compare systems."""
 
 import json
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from multiview_core.errors import InputError
+from multiview_core.files.atomic import json_bytes, write_bytes
+from pipelines.commands import options
 from pipelines.commands.base import Command, finish
+
+if TYPE_CHECKING:
+    from caption.evaluation import Evaluation
 
 
 @click.command("caption-eval", cls=Command)
-@click.argument("results", type=click.Path(exists=True, path_type=Path))
+@click.argument("results", nargs=-1, required=True, type=click.Path(exists=True))
 @click.option(
     "--captions",
     multiple=True,
@@ -22,35 +29,80 @@ from pipelines.commands.base import Command, finish
 @click.option(
     "--metrics",
     metavar="A,B",
-    help="Any of BLEU-1 to BLEU-4, METEOR, ROUGE-L and CIDEr.  "
-    "[default: all; METEOR only where there is Java]",
+    help="Any of BLEU-1 to BLEU-4, METEOR, ROUGE-L, CIDEr, and match, which needs no references.  "
+    "[default: all but match; METEOR only where there is Java]",
 )
-@click.option("--image-column", metavar="NAME", help="The references' column of image names.")
-@click.option("--caption-column", metavar="NAME", help="The references' column of captions.")
+@click.option("--images", type=options.PATH, multiple=True, help="The photos, for match.")
+@click.option(
+    "--features", type=options.PATH, metavar="STORE", help="Their siglip2 view, in their place."
+)
+@click.option(
+    "--per-image", type=options.PATH, metavar="FILE.jsonl", help="Write each image's scores."
+)
+@options.caption_columns
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, unrounded.")
-def main(
-    results: Path, captions: tuple[Path, ...], metrics: str | None, as_json: bool, **flags: Any
-) -> None:
+@options.device
+def main(results: tuple[str, ...], per_image: Path | None, as_json: bool, **flags: Any) -> None:
     """Score RESULTS against reference captions, times 100 as papers print them.
 
     RESULTS has one caption per image: JSON Lines, COCO results, CSV, or a folder of .txt files.
+    Several RESULTS are each compared with the first, with 95% intervals.
     """
     from caption.data import CaptionFiles, default_captions
-    from caption.evaluation import run_evaluation
+    from caption.data.results import read_results
+    from caption.metrics import MATCH, choose
+    from pipelines.evaluation import make_evaluator
 
-    if not captions:
-        captions = (default_captions(),)
-        if captions[0].samefile(results):
+    metrics = choose(flags.pop("metrics"))
+    if not flags["captions"] and (metrics != [MATCH] or flags["split"]):
+        flags["captions"] = (default := default_captions(),)
+        if any(map(default.samefile, results)):
             raise InputError(
-                f"The only ./captions* here is {results} itself. "
+                f"The only ./captions* here is {default} itself. "
                 "Name the references with --captions."
             )
-    files = CaptionFiles.of(captions, **flags)
-    evaluation = run_evaluation(results, files, metrics)
-    if as_json:
-        click.echo(json.dumps(evaluation.scores))
+    inputs = *results, *flags["captions"]
+    if per_image and per_image.exists() and any(map(per_image.samefile, inputs)):
+        raise InputError(f"--per-image would replace {per_image}, which is being scored.")
+    systems = [read_results(Path(path)) for path in results]
+    files = CaptionFiles.of(**options.take(flags, "captions", "split", *options.COLUMNS))
+    found = make_evaluator(files, metrics, **flags).evaluate(*systems)
+    evaluations = dict(zip(results, found, strict=True))
+    if per_image:
+        _write_per_image(per_image, evaluations)
+    if len(results) > 1:
+        _print_comparison(dict(zip(results[1:], found[1:], strict=True)), evaluations, as_json)
+    elif as_json:
+        click.echo(json.dumps(found[0].scores))
     else:
-        for name, value in evaluation.scores.items():
+        for name, value in found[0].scores.items():
             click.echo(f"{name:<8}{value:7.2f}")
     if files.split is None:  # a result without references is in no split, so was not asked for
-        finish(evaluation.unmatched)
+        finish([key for evaluation in found for key in evaluation.unmatched])
+
+
+def _write_per_image(path: Path, evaluations: Mapping[str, "Evaluation"]) -> None:
+    lines = (
+        line | {"results": name} if len(evaluations) > 1 else line
+        for name, evaluation in evaluations.items()
+        for line in evaluation.per_image()
+    )
+    write_bytes(path, b"".join(map(json_bytes, lines)))
+
+
+def _print_comparison(
+    others: Mapping[str, "Evaluation"], evaluations: Mapping[str, "Evaluation"], as_json: bool
+) -> None:
+    first, baseline = next(iter(evaluations.items()))
+    differences = {name: evaluation.less(baseline) for name, evaluation in others.items()}
+    if as_json:
+        scores = {name: evaluation.scores for name, evaluation in evaluations.items()}
+        click.echo(json.dumps({"results": scores, "differences": differences}, default=asdict))
+        return
+    for name, evaluation in evaluations.items():
+        click.echo(f"{name}, and its difference from {first}" if name in others else name)
+        for metric, value in evaluation.scores.items():
+            gap = differences.get(name, {}).get(metric)
+            mark = " *" if gap and (gap.low > 0 or gap.high < 0) else ""
+            click.echo(f"  {metric:<8}{value:7.2f}  {gap or ''}{mark}".rstrip())
+    click.echo("* The 95% interval, from a paired bootstrap of the images, excludes 0.")

@@ -26,6 +26,11 @@ from pipelines.commands.base import Command, finish
     help="txt writes x.txt beside x.jpg, or into the folder --out.  "
     "[default: coco for .json, csv for .csv, else jsonl]",
 )
+@click.option("--template", metavar="TEXT", help='Such as "ohwx, {caption}", for a trigger word.')
+@click.option("--match", is_flag=True, help="Score how well each caption matches its photo.")
+@click.option(
+    "--redo", is_flag=True, help="Replace this command's sidecars, but none that a person edited."
+)
 @click.option("--overwrite", is_flag=True, help="Replace the output instead of continuing it.")
 @click.option(
     "--captions", type=options.PATH, multiple=True, help="References, for --split and COCO ids."

@@ -12,6 +12,9 @@ from pipelines.commands.base import Command, finish
 @click.command("extract-features", cls=Command)
 @click.argument("images", nargs=-1, type=options.PATH)
 @click.option("--out", type=options.PATH, default="features", show_default=True, metavar="STORE")
+@click.option(
+    "--model", type=options.PATH, metavar="RUN", help="Extract the views that this model reads."
+)
 @options.views
 @options.photos
 @options.batch_job

@@ -133,7 +133,7 @@ training = together(
         "[default: by the data's size and the device]",
     ),
     pairs("--set", "settings", "KEY=VALUE", click.STRING, "Change a setting. Repeatable."),
-    click.option("--init", type=PATH, metavar="RUN", help="Start from this saved model."),
+    click.option("--init", type=PATH, metavar="RUN", help="Fine-tune this model, such as general."),
     click.option("--glove", type=PATH, metavar="FILE", help="Word vectors: .txt, .gz or .zip."),
 )
 
@@ -142,7 +142,8 @@ model = click.option(
     type=PATH,
     multiple=True,
     metavar="RUN",
-    help="A run, general or starter. Repeat it for an ensemble.  [default: ./run, else general]",
+    help="A run, general, starter or hf:USER/REPO. Repeat it for an ensemble.  "
+    "[default: ./run, else general]",
 )
 
 beam = click.option("--beam", type=POSITIVE, help="The beam's width.  [default: the model's]")

@@ -31,6 +31,8 @@ class Region:
 class Layer:
     views: str
     regions: Sequence[Region]
+    is_grid: bool
+    """A grid's cells are the same on every photo, so they are drawn only on request."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ def _layer(inputs: ModelInputs, views: Sequence[ViewInfo], records: Mapping[str,
             if indices is not None and 0 <= indices[number] < len(names)
         ]
         regions.append(Region(box, " ".join(parts)))
-    return Layer(" + ".join(view.name for view in views), regions)
+    return Layer(" + ".join(view.name for view in views), regions, bool(inputs.grid(views[0])))
 
 
 def _map_row(

@@ -33,6 +33,8 @@ from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.model import load_writer
 from pipelines.captioning.sources import Item, PhotoSource, StoreSource
 from pipelines.default_model import default_model
+from pipelines.matching import PhotoMatcher
+from pipelines.model_names import short_name
 from pipelines.report.card import WEIGHT_UNITS, Card, make_card
 from pipelines.report.page import check_replaceable, write_page
 from pipelines.report.pictures import learning_curves
@@ -50,6 +52,7 @@ def write_report(
     hardware: Hardware,
     *,
     limit: int,
+    worst_first: bool = False,
     model: Path | None = None,
     features: Path | None = None,
     beam: int | None = None,
@@ -95,9 +98,12 @@ def write_report(
     write_skipped(out, skipped)
     if not cards:
         raise InputError(f"No image could be used; for {skipped[0].image}, {skipped[0].reason}.")
+    if worst_first:
+        cards = _worst_first(cards, shown, hardware)
     write_page(
         out,
-        name=saved.path.resolve().name,
+        "report",
+        name=short_name(saved.path),
         facts=_facts(saved, config.beam),
         cards=cards,
         total=len(keys),
@@ -105,7 +111,6 @@ def write_report(
         weight_units=WEIGHT_UNITS,
         **_training(saved.path / METRICS_NAME),
     )
-    log.info("Wrote %s (%.1f MB).", out, out.stat().st_size / 1e6)
     return skipped
 
 
@@ -131,6 +136,16 @@ def _cards(
                 yield make_card(
                     key, image.pixels[THUMBNAIL], inputs, records, explained, comparison
                 )
+
+
+def _worst_first(cards: list[Card], photos: Sequence[ImageFile], hardware: Hardware) -> list[Card]:
+    """Order the cards by their first score if all have references, and otherwise by `match`."""
+    scores = [next(iter(card.comparison.scores.values())) for card in cards if card.comparison]
+    if len(scores) < len(cards):
+        matcher = PhotoMatcher(photos, None, hardware)
+        keys = list(matcher.photos([card.key for card in cards]).values())
+        scores = matcher.scores(keys, ["".join(card.pieces) for card in cards]).tolist()
+    return [cards[place] for place in sorted(range(len(cards)), key=scores.__getitem__)]
 
 
 class _WithBoxSource(PhotoSource):

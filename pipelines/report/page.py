@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import logging
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from markupsafe import Markup
 
 from multiview_core.errors import InputError
 from multiview_core.files.atomic import write_bytes
+
+log = logging.getLogger(__name__)
 
 MARK = '<meta name="generator" content="multiview-caption report">'
 
@@ -30,16 +33,18 @@ def check_replaceable(out: Path, overwrite: bool) -> None:
         )
 
 
-def write_page(out: Path, **content: Any) -> None:
-    template, style, script = (
-        resources.files(__package__).joinpath(f"report.{suffix}").read_text("utf-8")
-        for suffix in ("html", "css", "js")
-    )
+def write_page(out: Path, kind: str, **content: Any) -> None:
+    """Fill the template `kind`.html, which has the script `kind`.js."""
+    style, script = _resource("report.css"), _resource(f"{kind}.js")
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FunctionLoader(_resource),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    page = environment.from_string(template).render(
+    page = environment.get_template(f"{kind}.html").render(
         mark=Markup(MARK),
         style=Markup(style),
         script=Markup(script),
@@ -47,3 +52,8 @@ def write_page(out: Path, **content: Any) -> None:
         **content,
     )
     write_bytes(out, page.encode("utf-8", "backslashreplace"))  # a file name may not be UTF-8
+    log.info("Wrote %s (%.1f MB).", out, out.stat().st_size / 1e6)
+
+
+def _resource(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text("utf-8")

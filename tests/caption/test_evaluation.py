@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from caption.evaluation import evaluate
 from caption.metrics import METRICS
+from pipelines.evaluation import evaluate
 from tests.caption.coco_oracle import coco_scores, real_captions
 
 

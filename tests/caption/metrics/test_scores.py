@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from caption.metrics import METRICS, choose, image_scores, meteor, score
+from caption.metrics import METRICS, choose, measure, meteor, score
 from caption.text.scoring import tokenize
 from multiview_core.errors import InputError, JobError
 from tests.caption.coco_oracle import coco_scores, java
@@ -52,7 +52,7 @@ def test_by_hand():
 
 
 def test_image_scores_average_to_cider():
-    each = image_scores(WORDS, REFERENCE_WORDS)
+    each = measure(WORDS, REFERENCE_WORDS, ["CIDEr"])["CIDEr"].per_image
     assert each[1] == 0 < each[3]
     assert score(WORDS, REFERENCE_WORDS, ["CIDEr"]) == pytest.approx({"CIDEr": each.mean()})
 

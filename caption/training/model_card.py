@@ -1,0 +1,75 @@
+"""The `README.md` of a run, which the Hugging Face hub shows as the model's card."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from caption.saved_model import architecture_name
+from caption.training.planning import Plan
+from extract.store.record import content_hash
+from multiview_core.files.atomic import write_bytes
+
+log = logging.getLogger(__name__)
+
+CARD_NAME = "README.md"
+_SEAL = b"<!-- caption-train replaces this card unless it was edited: "
+
+_CARD = """\
+---
+library_name: multiview-caption
+pipeline_tag: image-to-text
+tags: [image-captioning]
+---
+
+# An image captioner
+
+This model was trained with multiview-caption. To caption a folder of photos with it, give its
+folder or its repository:
+
+```sh
+caption-images photos/ --model hf:USER/REPO
+```
+
+| | |
+|---|---|
+| Architecture | {architecture}, with {parameters:.1f} million parameters |
+| Views | {views}, whose weights are separate and have their own licences |
+| Vocabulary | {vocabulary:,} {tokenizer} |
+| Started from | {start} |
+| Trained on | {data} |
+| Preset | {preset} |
+| Validation CIDEr | {best[CIDEr]:.1f}, on {validation:,} examples, at epoch {best[epoch]} |
+
+That epoch was chosen for its score, so expect a lower one on new photos.
+
+## Limits
+
+The model knows the subjects, the wording and the biases of its training captions. It writes fluent
+captions even when they are wrong, so have a person check any that matter.
+"""
+
+
+def write_card(folder: Path, plan: Plan, best: Mapping[str, Any], start: str | None) -> None:
+    """Write the card, unless the folder has a README that a person wrote or edited."""
+    path, spec = folder / CARD_NAME, plan.spec
+    if path.exists() and _sealed((old := path.read_bytes()).partition(_SEAL)[0]) != old:
+        log.info("Keeping your own %s. Check that it describes this model.", path)
+        return
+    card = _CARD.format(
+        architecture=architecture_name(spec.architecture),
+        parameters=sum(parameter.numel() for parameter in plan.network.parameters()) / 1e6,
+        views=", ".join(spec.inputs.names),
+        vocabulary=len(spec.tokenizer.vocabulary),
+        tokenizer=spec.tokenizer.kind,
+        start=start or "Random weights",
+        data=plan.describe_data(),
+        preset=plan.preset,
+        validation=len(plan.validation.corpus),
+        best=best,
+    )
+    write_bytes(path, _sealed(f"{card}\n".encode(errors="replace")))
+
+
+def _sealed(card: bytes) -> bytes:
+    return card + _SEAL + f"{content_hash(card)} -->\n".encode()
