@@ -1,6 +1,10 @@
-"""Draw the ratios in the speed benchmarks' JSON files, for docs/speed.md."""
+"""Draw CIDEr against photos a second, for docs/speed.md.
+
+REPORTS are the JSON of `benchmarks.photos`, and the `scores.json` of `benchmarks.coco`.
+"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 from matplotlib.figure import Figure
@@ -14,23 +18,22 @@ from pipelines.commands.base import Command
 @click.argument("reports", nargs=-1, required=True, type=options.PATH)
 @click.option("--out", type=options.PATH, required=True)
 def main(reports: tuple[Path, ...], out: Path) -> None:
-    ratios = {
-        f"{path.stem}: {name.replace('_', ' ')}": ratio
-        for path in reports
-        for name, ratio in read_json(path)["ratios"].items()
-    }
-    figure = Figure((7.5, 0.32 * len(ratios) + 0.8), layout="constrained")
+    found: dict[str, Any] = {key: it for path in reports for key, it in read_json(path).items()}
+    figure = Figure((6.4, 3.6), layout="constrained")
     axes = figure.subplots()
-    colours = ["#2a7ab0" if ratio >= 1 else "#c9622b" for ratio in ratios.values()]
-    bars = axes.barh(list(ratios), [it - 1 for it in ratios.values()], left=1, color=colours)
-    axes.bar_label(bars, [f"{ratio:.3g}×" for ratio in ratios.values()], padding=3)
-    axes.set(xscale="log", xlim=(min(1, *ratios.values()) / 1.8, max(ratios.values()) * 1.8))
-    axes.set_xticks([1, 2, 5, 10, 20], ["1×", "2×", "5×", "10×", "20×"])
-    axes.set_xlabel("Our rate over the peer's")
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.invert_yaxis()
+    for system, scores in found["scores"].items():
+        if rates := [it for name, it in found["rates"].items() if name.split()[0] == system]:
+            rate = max(rates, key=lambda it: it["per_second"])
+            point = rate["per_second"], scores["CIDEr"]
+            axes.plot(*point, "o", markersize=8)
+            label = f"{system}, {rate['precision']}"
+            axes.annotate(label, point, xytext=(0, 9), textcoords="offset points", ha="center")
+    axes.set(xscale="log", xlim=(0.2, 60), ylim=(0, 150))
+    axes.set_xticks(ticks := [0.3, 1, 3, 10, 30], list(map(str, ticks)))
+    axes.set(xlabel="Photos a second, at the fastest precision", ylabel="CIDEr on COCO photos")
+    axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(out, dpi=100)
+    figure.savefig(out, dpi=110)
 
 
 if __name__ == "__main__":

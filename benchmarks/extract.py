@@ -2,7 +2,7 @@
 
 The weights are seeded and have the published shapes. Each view sees 800×600 pixels: r152 describes
 300 proposals, and the others pool its best 100, as in the paper. All contenders are loaded at once,
-which takes about 8 GB.
+which takes about 10 GB.
 """
 
 import importlib
@@ -25,7 +25,8 @@ from extract.store.record import Regions
 from extract.views.base import BoxRule, Picture, View, ViewRequest
 from extract.views.registry import load_view, view_module
 from multiview_core.errors import JobError
-from multiview_core.speed.hardware import CPU, DTYPES, Hardware
+from multiview_core.speed.conversion import Converter
+from multiview_core.speed.hardware import CPU, DTYPES, Hardware, autocast
 from multiview_core.weights.checkpoint import read_checkpoint
 from multiview_core.weights.search import WeightsSearch
 
@@ -67,16 +68,26 @@ def load(name: str, folder: Path) -> View:
     return load_view(ViewRequest(name, weights, CPU, box_rule=BoxRule(100, 100)))
 
 
-class Plain:
-    """The same networks as their checkpoints describe them: stock layers, norms and ROIPool."""
+class _Folding(Converter):
+    """It folds the norms into the convolutions, and leaves the work to torch's stock operators."""
 
-    def __init__(self, folder: Path) -> None:
-        self.views = {name: load(name, folder) for name in VIEWS}
+    packs = False
+
+
+class Plain:
+    """The same networks on stock operators and ROIPool, channels-last and with folded norms."""
+
+    def __init__(self, folder: Path, precision: str) -> None:
+        self.views, self.dtype = {name: load(name, folder) for name in VIEWS}, DTYPES[precision]
         for name, view in self.views.items():
             view.model = network(name).eval().requires_grad_(False)
             view.model.load_state_dict(read_checkpoint(view.weights.path), assign=True)
             view.model.to(memory_format=torch.channels_last)
-            view.model.pool = lambda maps, boxes, *rest: roi_pool(maps.contiguous(), [boxes], *rest)
+            view.model.pool = lambda maps, boxes, *rest: roi_pool(
+                maps.float().contiguous(), [boxes], *rest
+            )
+            with torch.inference_mode():
+                _Folding(CPU, self.dtype, **view.conversion).convert(view.model)
 
     @torch.inference_mode()
     def extract(self, image: ImageFile) -> dict[str, Regions]:
@@ -84,7 +95,10 @@ class Plain:
         found: dict[str, Regions] = {}
         for name, view in self.views.items():
             seen = [Picture(decoded.pixels[view.resize], decoded.height, decoded.width)]
-            [found[name]] = view.pool(seen, [found[PRIMARY].boxes]) if found else view.find(seen)
+            with autocast(CPU, self.dtype):
+                [found[name]] = (
+                    view.pool(seen, [found[PRIMARY].boxes]) if found else view.find(seen)
+                )
         return found
 
 
@@ -135,25 +149,27 @@ def measure(quick: bool) -> Report:
             torch.save(seeded_weights(view), folder / f"{view}.pth")
         image = ImageFile("photo.jpg", str(folder / "photo.jpg"))
         photograph(640, 480, seed=0).save(image.path, quality=90)
-        plain, latest = Plain(folder), {}
+        plains, latest = {p: Plain(folder, p) for p in available() if p != "int8"}, {}
         extractors = {precision: ours(folder, precision) for precision in available()}
 
-        def run_plain() -> int:
-            plain.extract(image)
+        def run_plain(precision: str) -> int:
+            plains[precision].extract(image)
             return 1
 
         def run(precision: str) -> int:
             latest[precision] = extract(extractors[precision], image)
             return 1
 
-        expected = plain.extract(image)  # this and the checks are the warm-up
+        # This and the checks are the warm-up.
+        expected = {p: plain.extract(image) for p, plain in plains.items()}["fp32"]
         checks = {f"{p}_cosine": check(it, image, expected, p) for p, it in extractors.items()}
-        contenders = {"plain": Contender(run_plain, "fp32", GFLOP, "channels-last")}
+        contenders = {f"plain {p}": Contender(partial(run_plain, p), p, GFLOP) for p in plains}
         contenders |= {f"ours {p}": Contender(partial(run, p), p, GFLOP) for p in extractors}
         rates = in_turn(contenders, rounds=3 if quick else 7, warm=True)
     checks["fp32_same_regions"] = same_regions(latest["fp32"], expected)
-    speeds = {p: rates[f"ours {p}"].per_second / rates["plain"].per_second for p in extractors}
-    ratios = {"fp32_vs_plain": speeds["fp32"], "best_vs_plain": max(speeds.values())}
+    speeds = {name: rate.per_second for name, rate in rates.items()}
+    best = max(speeds[f"ours {p}"] for p in extractors) / max(speeds[f"plain {p}"] for p in plains)
+    ratios = {"fp32_vs_plain": speeds["ours fp32"] / speeds["plain fp32"], "best_vs_plain": best}
     return Report(rates, ratios, checks)
 
 

@@ -34,6 +34,9 @@ class Contender:
 @dataclass(frozen=True)
 class Rate:
     per_second: float
+    """The median of the turns."""
+    spread: tuple[float, float]
+    """The slowest turn and the fastest."""
     precision: str
     settings: str
     matrix_share: float | None
@@ -103,8 +106,9 @@ def batched(
 
 
 def best_of(*variants: Contender) -> Contender:
-    """The fastest of one program's settings, each run once after a common warm-up."""
-    variants[0].run()
+    """The fastest of one program's settings, each timed after a warm-up of its own."""
+    for variant in variants:
+        variant.run()
     return max(variants, key=rate_of)
 
 
@@ -123,9 +127,11 @@ def in_turn(
             _matrix_rates[precision] = max(matrix_rate(precision), _matrix_rates.get(precision, 0))
     found = {}
     for name, it in contenders.items():
-        rate = statistics.median(rates[name][-rounds:])
+        rate = statistics.median(turns := rates[name][-rounds:])
         share = it.gflop and it.gflop * rate / _matrix_rates[it.precision]
-        found[name] = Rate(rate, it.precision, it.settings, share, peaks[name])
+        found[name] = Rate(
+            rate, (min(turns), max(turns)), it.precision, it.settings, share, peaks[name]
+        )
     return found
 
 
@@ -169,10 +175,12 @@ def benchmark(measure: Callable[[bool], Report], most_threads: int | None = None
         if as_json:
             click.echo(json.dumps({"machine": machine(), **asdict(report)}, indent=1))
             return
-        click.echo(f"{machine()}\n\n{'':30}{'per second':>12}{'of matrix rate':>16}{'peak MB':>9}")
+        click.echo(f"{machine()}\n")
+        click.echo(f"{'per second':>42}{'spread':>20}{'of matrix rate':>16}{'peak MB':>9}")
         for name, it in report.rates.items():
             share = "" if it.matrix_share is None else f"{it.matrix_share:.0%}"
-            figures = f"{it.per_second:12.3f}{share:>16}{it.peak_megabytes:9.0f}"
+            spread = "{:.4g} to {:.4g}".format(*it.spread)
+            figures = f"{it.per_second:12.3f}{spread:>20}{share:>16}{it.peak_megabytes:9.0f}"
             click.echo(f"{name:30}{figures}  {it.precision} {it.settings}")
         click.echo()
         for name, value in {**report.checks, **report.ratios}.items():

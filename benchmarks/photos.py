@@ -1,8 +1,9 @@
-"""The rate of `caption-images` on 12-megapixel JPEGs and on small ones, and its start-up time.
+"""Photos per second of `caption-images` with each bundled model, beside SmolVLM-256M-Instruct.
 
-The large files are about 3 MB, as a phone's are, and half of them are to be turned upright. The
-small ones are the same scenes at 640×480. Each run is the whole command in a new process. Its rate
-is the one that it reports, which leaves out loading. Its first caption is timed from the launch.
+The photos are 640×480 JPEGs. The `large` ones are the same scenes at 12 megapixels and about 3 MB,
+as a phone's are. Half are to be turned upright. Each of our runs is the whole command in a new
+process. Its rate is the one that it reports, which leaves out loading, and its first caption is
+timed from the launch. SmolVLM is loaded beforehand, and stops at the end of its first sentence.
 """
 
 import json
@@ -13,16 +14,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import click
 from PIL import ExifTags, Image
 
-from benchmarks.harness import Rate, Report, benchmark
+from benchmarks import smolvlm
+from benchmarks.harness import Contender, Rate, Report, batched, benchmark, best_of, rate_of
+from benchmarks.precision import available
 from benchmarks.scenes import photograph
 from multiview_core.errors import JobError
-from multiview_core.speed.hardware import Hardware
+from multiview_core.speed import onednn
 
 SIZES = {"small": (640, 480), "large": (4032, 3024)}
 SCENES = 4
@@ -45,10 +49,11 @@ def write_photos(folder: Path, count: int) -> None:
                 os.link(first, folder / name / f"{number}.jpg")
 
 
-def caption(images: Path, count: int, model: str) -> Run:
+def caption(images: Path, count: int, model: str, precision: str) -> Run:
     started = time.perf_counter()
     with tempfile.TemporaryFile("w+") as log:
         command = [*COMMAND, str(images), "--model", model, "--log-format", "json"]
+        command += ["--precision", precision]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process:
             times = [time.perf_counter() - started for _ in process.stdout or ()]
         log.seek(0)
@@ -59,32 +64,56 @@ def caption(images: Path, count: int, model: str) -> Run:
     return Run(next(it["per_second"] for it in events if it.get("event") == "summary"), times[0])
 
 
+def best_smolvlm(photos: list[Path], sizes: tuple[int, ...]) -> Contender:
+    def run(precision: str, size: int) -> int:
+        return len(smolvlm.caption(photos[:size], smolvlm.PROMPTS[smolvlm.BEST_PROMPT], precision))
+
+    precisions = [it for it in available() if it != "int8"]
+    return best_of(*(it for p in precisions for it in batched(partial(run, p), sizes, p)))
+
+
 def measure(quick: bool) -> Report:
     model = click.get_current_context().meta["model"]
-    count, rounds = (128, 3) if quick else (512, 5)
-    runs: dict[str, list[Run]] = {name: [] for name in SIZES}
-    with tempfile.TemporaryDirectory() as name:
-        write_photos(folder := Path(name), count)
+    count, rounds, sizes = (96, 2, (4,)) if quick else (256, 5, (4, 8, 16))
+    fastest = "int8" if "int8" in available() else "bf16" if onednn.has_fast_bf16() else "fp32"
+    jobs = {f"{model} {precision}": ("small", model, precision) for precision in available()}
+    jobs[f"starter {fastest}"] = "small", "starter", fastest
+    jobs["large"] = "large", model, fastest
+    runs: dict[str, list[Run]] = {name: [] for name in (*jobs, smolvlm.NAME)}
+    with tempfile.TemporaryDirectory() as temporary:
+        write_photos(folder := Path(temporary), count)
         megabytes = statistics.mean(path.stat().st_size for path in folder.glob("large/*")) / 1e6
-        caption(folder / "small/0.jpg", 1, model)  # warms the page cache, and fetches any weights
+        for each in {model, "starter"}:  # this warms the page cache, and fetches any weights
+            caption(folder / "small/0.jpg", 1, each, fastest)
+        peer = best_smolvlm(sorted(folder.glob("small/*")), sizes)
         for _ in range(rounds):
-            for size in SIZES:
-                runs[size].append(caption(folder / size, count, model))
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss  # of the largest of all runs
-    peak_megabytes = peak / (1e6 if sys.platform == "darwin" else 1e3)
-    precision = str(Hardware.choose(None, None).dtype).removeprefix("torch.")
-    rates, figures = {}, {"large_file_megabytes": megabytes}
-    for size, (width, height) in SIZES.items():
-        rate, first = map(statistics.median, zip(*runs[size], strict=True))
-        rates[size] = Rate(rate, precision, f"{width}×{height}", None, peak_megabytes)
-        figures[f"first_caption_seconds_{size}"] = first
-    ratios = {"large_vs_small": rates["large"].per_second / rates["small"].per_second}
+            for name, (size, *settings) in jobs.items():
+                runs[name].append(caption(folder / size, count, *settings))
+            runs[smolvlm.NAME].append(Run(rate_of(peer), 0))
+
+    def rate(name: str, precision: str, settings: str, whose: int) -> Rate:
+        turns = [run.per_second for run in runs[name]]
+        peak = resource.getrusage(whose).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+        spread = min(turns), max(turns)
+        return Rate(statistics.median(turns), spread, precision, settings, None, peak)
+
+    rates = {name: rate(name, it[2], it[0], resource.RUSAGE_CHILDREN) for name, it in jobs.items()}
+    rates[smolvlm.NAME] = rate(smolvlm.NAME, peer.precision, peer.settings, resource.RUSAGE_SELF)
+    best = max(rates[f"{model} {precision}"].per_second for precision in available())
+    ratios = {
+        "large_vs_small": rates["large"].per_second / rates[f"{model} {fastest}"].per_second,
+        f"{model}_vs_smolvlm": best / rates[smolvlm.NAME].per_second,
+    }
+    figures = {"large_file_megabytes": megabytes}
+    for size, name in {"small": f"{model} {fastest}", "large": "large"}.items():
+        waits = (run.first_caption_seconds for run in runs[name])
+        figures[f"first_caption_seconds_{size}"] = statistics.median(waits)
     return Report(rates, ratios, figures)
 
 
 main = click.option(
     "--model",
-    default="starter",
+    default="general",
     show_default=True,
     expose_value=False,
     callback=lambda context, _, value: context.meta.update(model=value),

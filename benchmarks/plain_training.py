@@ -1,4 +1,4 @@
-"""Both kinds of training, the usual way: each caption has its own copy of its image.
+"""Both kinds of training, the usual way: each image is encoded once, and copied for its captions.
 
 Shapes: B images, K captions of each, N = B × K.
 """
@@ -19,7 +19,7 @@ Captions = Sequence[Sequence[Sequence[int]]]
 
 
 def encode(plain: Plain, features: Tensor, copies: int) -> Tensor:
-    return plain.encode(features.repeat_interleave(copies, dim=0))
+    return plain.encode(features).repeat_interleave(copies, dim=1)
 
 
 def cross_entropy(plain: Plain, features: Tensor, captions: Captions) -> Tensor:

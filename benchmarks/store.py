@@ -1,4 +1,6 @@
-"""Images per second read as shuffled batches, from a store and from compressed `.npz` files.
+"""Images per second read as shuffled batches, from a store, from `.npz` and from `.npy` files.
+
+The `.npz` files are compressed, as the authors' are. The `.npy` files are not, and are in fp16.
 
 An image is 100 regions of 2,048, with the zeros and the spread of the authors' own features. Each
 reader has one thread, as in training on a CPU, and its files are in the page cache.
@@ -27,7 +29,7 @@ Reader = Callable[[Sequence[str]], tuple[torch.Tensor, torch.Tensor]]
 """From keys to features [regions of all images, WIDTH], and boxes as fractions of their image."""
 
 
-def write_both(folder: Path, count: int) -> FeatureStore:
+def write_all(folder: Path, count: int) -> FeatureStore:
     generator = np.random.default_rng(0)
     store = FeatureStore.create(folder / "features", "amv", VIEW)
     store.add_view(ViewInfo(VIEW, {"imported": True, "width": WIDTH}))
@@ -39,6 +41,8 @@ def write_both(folder: Path, count: int) -> FeatureStore:
             boxes = np.hstack([corners, corners + 200]).astype(np.float32)
             sizes = {"num_bbox": REGIONS, "image_h": SIZE[0], "image_w": SIZE[1]}
             np.savez_compressed(folder / f"{number}.jpg.npz", x=features, bbox=boxes, **sizes)
+            np.save(folder / f"{number}.jpg.npy", features.astype(np.float16))
+            np.save(folder / f"{number}.jpg.boxes.npy", boxes / np.float32(SIZE[::-1] * 2))
             writer.add({VIEW: Record(f"{number}.jpg", Regions(features, boxes), SIZE)})
     return FeatureStore(store.path)
 
@@ -66,6 +70,17 @@ def npz_reader(folder: Path) -> Reader:
     return read
 
 
+def npy_reader(folder: Path) -> Reader:
+    def read(keys: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
+        features, boxes = (
+            torch.from_numpy(np.concatenate([np.load(folder / f"{key}{suffix}") for key in keys]))
+            for suffix in (".npy", ".boxes.npy")
+        )
+        return features.float(), boxes
+
+    return read
+
+
 def epochs(read: Reader, keys: Sequence[str], size: int) -> Contender:
     generator = np.random.default_rng(0)
 
@@ -80,18 +95,20 @@ def epochs(read: Reader, keys: Sequence[str], size: int) -> Contender:
 
 def measure(quick: bool) -> Report:
     with tempfile.TemporaryDirectory() as name:
-        store = write_both(Path(name), 200 if quick else 2000)
-        readers, keys = {"store": store_reader(store), "npz": npz_reader(Path(name))}, store.keys()
-        (ours, our_boxes), (theirs, their_boxes) = (read(keys[::-7]) for read in readers.values())
-        if not (torch.equal(ours, theirs.half().float()) and torch.equal(our_boxes, their_boxes)):
-            raise JobError("The store's batch is not the files' batch, rounded to fp16.")
+        store = write_all(Path(name), 200 if quick else 2000)
+        files, keys = {"npz": npz_reader(Path(name)), "npy": npy_reader(Path(name))}, store.keys()
+        readers = {"store": store_reader(store), **files}
+        ours, our_boxes = readers["store"](keys[::-7])
+        for theirs, boxes in (read(keys[::-7]) for read in files.values()):
+            if not (torch.equal(ours, theirs.half().float()) and torch.equal(our_boxes, boxes)):
+                raise JobError("The store's batch is not the files' batch, rounded to fp16.")
         contenders = {
             name: best_of(*(epochs(read, keys, size) for size in BATCH_SIZES))
             for name, read in readers.items()
         }
         rates = in_turn(contenders, rounds=5, warm=True)
-    ratios = {"read_vs_npz": rates["store"].per_second / rates["npz"].per_second}
-    return Report(rates, ratios, {"relative_error": float((ours - theirs).norm() / theirs.norm())})
+    ratios = {f"read_vs_{it}": rates["store"].per_second / rates[it].per_second for it in files}
+    return Report(rates, ratios)
 
 
 main = benchmark(measure, most_threads=1)

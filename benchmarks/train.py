@@ -18,7 +18,7 @@ from benchmarks.data_wait import data_wait
 from benchmarks.harness import Contender, Report, batched, benchmark, best_of, in_turn
 from benchmarks.plain import Plain, stock_tensors
 from benchmarks.standard import TOKENIZER
-from caption.batches import CaptionBatch
+from caption.batches import TRAINING_MULTIPLE, CaptionBatch
 from caption.decoding.rules import DecodingConfig, Hypothesis
 from caption.models.interface import Captioner
 from caption.speed.training import speed_up_training
@@ -40,9 +40,9 @@ from multiview_core.speed.hardware import Hardware, autocast
 
 CPU = torch.device("cpu")
 CAPTIONS, RATE, CORPUS_IMAGES = 5, 1e-5, 5000
-QUICK, FULL = ((10, 20), (5, 10), 3, 200), ((10, 20, 40), (2, 5, 10, 15), 5, 1000)
-"""Our batch sizes; the plain path's, which hold five copies of each image; the rounds; and the
-megabytes of the store."""
+QUICK, FULL = ((10, 20), (10, 20), 3, 200), ((10, 20, 40), (5, 10, 20), 5, 1000)
+"""Our batch sizes; the plain path's, which hold five copies of each encoded image; the rounds;
+and the megabytes of the store."""
 MAX_LENGTH = DecodingConfig().max_length
 COCO_LENGTHS = {
     7: 210,
@@ -107,7 +107,7 @@ class Work:
         return Batch(
             Microbatch(np.arange(size), slice(0, size)),
             views,
-            CaptionBatch.of(self.targets(size), TOKENIZER.boundary),
+            CaptionBatch.of(self.targets(size), TOKENIZER.boundary, TRAINING_MULTIPLE),
         )
 
     def targets(self, size: int) -> list[list[list[int]]]:

@@ -14,6 +14,9 @@ from torch import Tensor
 
 Batch = TypeVar("Batch")
 
+TRAINING_MULTIPLE = 8
+"""Training rounds the slots for words up to this, so that attention meets only a few shapes."""
+
 
 @dataclass(frozen=True, eq=False)
 class Packing:
@@ -27,8 +30,9 @@ class Packing:
     """[B, 1, 1, Q], true for a filled slot. None if every slot is."""
 
     @classmethod
-    def of(cls, counts: Sequence[int] | np.ndarray) -> "Packing":
-        filled = _filled(np.asarray(counts))
+    def of(cls, counts: Sequence[int] | np.ndarray, multiple: int = 1) -> "Packing":
+        """Give each image a number of slots that is a `multiple`."""
+        filled = _filled(np.asarray(counts), multiple)
         if filled.all():
             return cls(len(filled), filled.shape[1], None, None)
         index, mask = torch.from_numpy(np.flatnonzero(filled)), torch.from_numpy(filled)
@@ -96,7 +100,9 @@ class CaptionBatch:
     """The steps of each image's captions, where the host can read them."""
 
     @classmethod
-    def of(cls, images: Sequence[Sequence[Sequence[int]]], boundary: int) -> "CaptionBatch":
+    def of(
+        cls, images: Sequence[Sequence[Sequence[int]]], boundary: int, multiple: int = 1
+    ) -> "CaptionBatch":
         """Pack each image's captions, given as the tokens to predict, with any final boundary."""
         captions = [caption for image in images for caption in image]
         lengths = tuple(tuple(map(len, image)) for image in images)
@@ -108,7 +114,7 @@ class CaptionBatch:
             torch.from_numpy(inputs[:, :-1].copy()),
             torch.from_numpy(np.flatnonzero(real)),
             torch.from_numpy(targets),
-            Packing.of(list(map(sum, lengths))),
+            Packing.of(list(map(sum, lengths)), multiple),
             lengths,
         )
 
@@ -123,8 +129,8 @@ class CaptionBatch:
         return self.steps % self.inputs.shape[1]
 
 
-def _filled(counts: np.ndarray) -> np.ndarray:
-    return np.arange(counts.max()) < counts[:, None]
+def _filled(counts: np.ndarray, multiple: int = 1) -> np.ndarray:
+    return np.arange(-(-counts.max() // multiple) * multiple) < counts[:, None]
 
 
 def pinned(batch: Batch, device: torch.device) -> Batch:

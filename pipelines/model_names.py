@@ -5,6 +5,7 @@ from pathlib import Path
 
 from multiview_core.errors import InputError
 from multiview_core.files.paths import PathName, as_paths
+from multiview_core.files.text import read_json
 
 GENERAL, STARTER = Path(__file__).with_name("general"), Path(__file__).with_name("starter")
 BUNDLED = GENERAL, STARTER
@@ -40,18 +41,19 @@ def short_name(folder: Path) -> str:
 
 def _download(name: str) -> Path:
     """Fetch `hf:USER/REPO`, or `hf:USER/REPO@REVISION`, into the hub's cache."""
-    from caption.saved_model import SPEC_NAME, WEIGHTS_NAME, ModelSpec
+    from caption.saved_model import SPEC_NAME, WEIGHTS_NAME
     from multiview_core.weights.hub import MissingFileError, hub_file
 
     repository, _, revision = name.removeprefix(HUB_PREFIX).partition("@")
     flag = "the folder of a copy"
     try:
         spec = hub_file(repository, [SPEC_NAME], "the model", flag, revision or None, newest=True)
-        ModelSpec.read(spec.parent)  # before the large file
+        if not (isinstance(content := read_json(spec), dict) and "format_version" in content):
+            raise MissingFileError(f"{spec} is another program's.")
         hub_file(repository, [WEIGHTS_NAME], "the model", flag, spec.parent.name)
     except MissingFileError as error:
         raise InputError(
-            f"{name} is not a model that caption-train wrote: it needs a {SPEC_NAME} and a "
+            f"{name} is not a model that caption-train wrote: it lacks our {SPEC_NAME} or "
             f"{WEIGHTS_NAME}. A vision backbone goes in extract-features --backbones instead."
         ) from error
     return spec.parent

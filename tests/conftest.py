@@ -89,3 +89,12 @@ def photos(tmp_path, monkeypatch, trained):
         shutil.copytree(trained / name, name)
     Path("images/empty.jpg").touch()
     Path("images/words.jpg").write_text("no photo")
+
+
+@pytest.fixture(scope="session")
+def general():
+    """Skip a test that needs the default model, where its view's weights cannot be had."""
+    from pipelines.default_model import bundled_model
+
+    if bundled_model().name != "general":
+        pytest.skip("needs the weights of siglip2 from the Hugging Face hub")

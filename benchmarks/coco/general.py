@@ -1,7 +1,7 @@
 """The recipe of `general`. Each step resumes."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,13 +18,13 @@ from pipelines import FeatureStore, extract_features, train
 
 VIEW = "siglip2"
 TRAINING_PHOTOS, COCO_SENTENCES = 12_000, 18_000
-ALONE = 12_000
+ALONE = 8000
 """The number of sentences that the model without captioned photos learns from."""
 RETRIEVED = 4
 """The number of sentences that label each uncaptioned photo."""
 
 CROSS_ENTROPY = {
-    "epochs": 6,
+    "epochs": 5,
     "self_critical_epochs": 0,
     "min_count": 3,
     "max_length": 20,
@@ -35,6 +35,8 @@ CROSS_ENTROPY = {
 SELF_CRITICAL = {"epochs": 0, "self_critical_epochs": 2, "max_length": 20}
 TEXT_ALONE = {"self_critical_epochs": 0}
 
+FAST: dict[str, Any] = {"precision": "int8" if onednn.has_int8() else None}
+
 Row = dict[str, Any]
 
 
@@ -44,9 +46,13 @@ class Recipe:
     """`images/`, `captions.jsonl`, `text_only.txt`, `uncaptioned/` and `val2017.txt`."""
     work: Path
 
+    @property
+    def captions(self) -> Path:
+        return self.data / "captions.jsonl"
+
     @cached_property
     def rows(self) -> list[Row]:
-        return list(map(json.loads, (self.data / "captions.jsonl").read_text().splitlines()))
+        return list(map(json.loads, self.captions.read_text().splitlines()))
 
     def split(self, name: str) -> list[Row]:
         """Return a split's photos. Of the training photos, those with most captions are used."""
@@ -54,17 +60,19 @@ class Recipe:
         return sorted(rows, key=lambda row: (-len(row["captions"]), row["image"]))[:TRAINING_PHOTOS]
 
     @cached_property
+    def photos(self) -> Path:
+        """A folder of links to the captioned photos that are used."""
+        (folder := self.work / "photos").mkdir(parents=True, exist_ok=True)
+        for row in (row for split in ("train", "val", "test") for row in self.split(split)):
+            if not (link := folder / row["image"]).exists():
+                link.symlink_to((self.data / "images" / row["image"]).resolve())
+        return folder
+
+    @cached_property
     def features(self) -> Path:
-        rows = (row for split in ("train", "val", "test") for row in self.split(split))
-        photos = [self.data / "images" / row["image"] for row in rows]
-        (folder := self.work / "images").mkdir(parents=True, exist_ok=True)
-        for photo in (*photos, *(self.data / "uncaptioned").iterdir()):
-            if not (folder / photo.name).exists():
-                (folder / photo.name).symlink_to(photo.resolve())
-        precision = "int8" if onednn.has_int8() else None
-        out = self.work / "features"
-        extract_features(folder, out, backbones=[VIEW], mode="umv", precision=precision)
-        return out
+        for folder in (self.photos, self.data / "uncaptioned"):
+            extract_features(folder, self.work / "features", backbones=[VIEW], mode="umv", **FAST)
+        return self.work / "features"
 
     @cached_property
     def texts(self) -> tuple[list[str], list[str]]:
@@ -79,7 +87,7 @@ class Recipe:
         store, (texts, _) = FeatureStore(self.features), self.texts
         keys = sorted(photo.name for photo in (self.data / "uncaptioned").iterdir())
         photos = np.stack([store.read(key).regions.summary for key in keys])
-        vectors = text_vectors(store.info(VIEW), texts, Hardware.choose(None, None))
+        vectors = self._vectors(texts)
         first, second = (it.astype(np.float32) for it in (photos, vectors))
         similarities = first @ (second / np.linalg.norm(second, axis=1, keepdims=True)).T
         nearest = (-similarities).argsort(axis=1, kind="stable")[:, :RETRIEVED]
@@ -100,13 +108,17 @@ class Recipe:
     def text_alone(self) -> Path:
         """A model that has seen no captioned photo."""
         captions = (self.data / "text_only.txt").read_text().splitlines()
-        return self._train("text-alone", [], map(sentences.tidy, captions[:ALONE]), TEXT_ALONE)
+        return self._train("text-alone", [], [*map(sentences.tidy, captions[:ALONE])], TEXT_ALONE)
+
+    def _vectors(self, texts: Sequence[str]) -> np.ndarray:
+        view = FeatureStore(self.features).info(VIEW)
+        return text_vectors(view, texts, Hardware.choose(None, **FAST))
 
     def _train(
         self,
         name: str,
         photos: Iterable[Row],
-        texts: Iterable[str],
+        texts: Sequence[str],
         settings: dict[str, Any],
         init: Path | None = None,
     ) -> Path:
@@ -115,5 +127,7 @@ class Recipe:
         tidied = [row | {"captions": list(map(sentences.tidy, row["captions"]))} for row in photos]
         captions.write_text("".join(json.dumps(row) + "\n" for row in tidied + self.split("val")))
         text.write_text("\n".join(texts))
+        self._vectors(texts)  # training would compute them in its own, slower precision
+        settings = {"views": VIEW, **settings}
         train(features, captions, out, text=text, config="small", settings=settings, init=init)
         return out

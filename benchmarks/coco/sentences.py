@@ -17,6 +17,8 @@ DOG_BREEDS = range(151, 269)
 KNOWN_FROM = 20
 """A name whose words are each in COCO's captions this often needs no sentences of its own."""
 
+_CRUDE = re.compile(r"\b(cock|nipple|breast|cleavage|butt|crotch|bra|brassiere)\b")
+"""Names in the lists that would be crude in a wrong caption."""
 _PHOTOGRAPHED = re.compile(
     r"\b(m[ae]n|wom[ae]n|person|people|boy|girl|child|children|kid|guy|lady|player|skier|surfer|"
     r"skateboarder|snowboarder|baseball|tennis|car|bus|buses|truck|train|motorcycle|plane|"
@@ -43,6 +45,7 @@ def made_up(captions: Iterable[str]) -> list[str]:
     counts = Counter(word for text in captions for word in re.findall(r"[a-z]+", text.lower()))
     rare = [name for name in _names() if min(counts[word] for word in name.split()) < KNOWN_FROM]
     made = [*_objects(rare, generator), *_people(generator), *_animals(generator)]
+    made = [sentence for sentence in made if not _CRUDE.search(sentence)]
     return [re.sub(r"\b([Aa]) (?=[aeio]|u(?!ni))", r"\1n ", sentence) for sentence in made]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.coco import smolvlm
+from benchmarks import smolvlm
 from benchmarks.coco.general import Recipe
 from benchmarks.quality.table import DANGLING, markdown
 from caption.metrics import METRICS
@@ -34,9 +34,11 @@ def table(recipe: Recipe) -> str:
         "general": _from_photos(recipe, general, keys),
         "sentences alone": _from_photos(recipe, recipe.text_alone(), keys),
         "starter": _from_photos(recipe, Path("starter"), keys),
-        "SmolVLM-256M-Instruct": _from_smolvlm(recipe, prompt, keys),
+        smolvlm.NAME: _from_smolvlm(recipe, prompt, keys),
     }
-    rows = [[name, *_scores(recipe, found).values()] for name, found in systems.items()]
+    scores = {name: _scores(recipe, found) for name, found in systems.items()}
+    write_json(recipe.work / "scores.json", {"scores": scores})
+    rows = [[name, *its.values()] for name, its in scores.items()]
     tested = _written(recipe, general, "test", features=recipe.features, split="test")
     references = {row["image"]: row["captions"] for row in recipe.split("test")}
     return "\n\n".join(
@@ -68,7 +70,7 @@ def faults(found: Captions, references: Mapping[str, Sequence[str]]) -> dict[str
 
 
 def _scores(recipe: Recipe, found: Captions, metrics: Sequence[str] = METRICS) -> dict[str, float]:
-    scores = evaluate(found, recipe.data / "captions.jsonl", metrics=metrics)
+    scores = evaluate(found, recipe.captions, metrics=metrics)
     return {metric: scores[metric] for metric in metrics}
 
 
@@ -80,7 +82,7 @@ def _from_photos(recipe: Recipe, model: Path, keys: Sequence[str]) -> Captions:
 
 def _written(recipe: Recipe, model: Path, name: str, **source: Any) -> Captions:
     out = recipe.work / "results" / f"{model.name}.{name}.jsonl"
-    caption_images(out=out, model=model, captions=recipe.data / "captions.jsonl", **source)
+    caption_images(out=out, model=model, captions=recipe.captions, **source)
     return {it["image"]: it["caption"] for it in map(json.loads, out.read_text().splitlines())}
 
 

@@ -29,53 +29,89 @@ def speed_up_training(network: nn.Module) -> None:
     if onednn.supports(torch.float32):
         try:
             onednn.check_linear()
-            subclasses[nn.Linear] = CpuLinear
+            subclasses |= {nn.Linear: CpuLinear, LstmOrder: CpuLstmOrder}
         except Exception as failure:  # a new release of torch may break it in any way
             log.warning("Training runs on plain, slower linear layers: %.200r.", failure)
-    if onednn.supports(torch.bfloat16) and onednn.has_bf16():
-        subclasses[LstmOrder] = Bf16LstmOrder
     for module in network.modules():
         module.__class__ = subclasses.get(type(module), type(module))
 
 
+def bucket(count: int) -> int:
+    """Round a number of rows up to one of eight sizes in each doubling.
+
+    oneDNN compiles and keeps a kernel for each shape, which takes about half a megabyte. Without
+    this nearly every batch has new shapes, and memory grows until its cache of 1,024 is full.
+    """
+    step = 1 << max(3, count.bit_length() - 4)
+    return -(-count // step) * step
+
+
+def _padded(rows: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return a dense copy in `dtype`, with rows of zeros up to the next bucket."""
+    if (count := bucket(len(rows))) == len(rows):
+        return rows.to(dtype).contiguous()
+    padded = rows.new_empty(count, *rows.shape[1:], dtype=dtype)
+    padded[: len(rows)], padded[len(rows) :] = rows, 0
+    return padded
+
+
 class CpuLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        large = input.numel() * self.out_features >= SMALLEST_FOR_ONEDNN
-        in_fp32 = input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if not (input.is_cpu and in_fp32 and large):
+        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else input.dtype
+        if not (
+            input.is_cpu and dtype in (torch.float32, torch.bfloat16) and onednn.supports(dtype)
+        ):
             return F.linear(input, self.weight, self.bias)
-        output = _Product.apply(input.flatten(0, -2), self.weight, self.bias)
+        rows = input.flatten(0, -2)
+        if dtype == torch.float32 and rows.numel() * self.out_features < SMALLEST_FOR_ONEDNN:
+            output = F.linear(rows, self.weight, self.bias)
+        elif torch.is_grad_enabled() or dtype == torch.float32:
+            output = _Product.apply(rows, self.weight, self.bias, dtype)
+        else:  # autocast keeps the cast weights from one decoding step to the next
+            output = F.linear(_padded(rows, dtype), self.weight, self.bias)[: len(rows)]
         return output.unflatten(0, input.shape[:-1])
 
 
 class _Product(torch.autograd.Function):
-    """`F.linear` and its gradients on oneDNN."""
+    """`F.linear` and its gradients on oneDNN, in `dtype` and on a bucket of rows."""
 
     @staticmethod
-    def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        context.save_for_backward(rows, weight)
-        return onednn.linear(rows, weight, bias)
+    def forward(
+        context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype
+    ) -> Tensor:
+        padded, weight = _padded(rows, dtype), weight.to(dtype)
+        context.save_for_backward(padded, weight)
+        output = _linear(padded, weight, None if bias is None else bias.to(dtype))
+        return output.resize_(len(rows), len(weight))  # a slice could not be changed in place
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         rows, weight = context.saved_tensors
-        for_rows, for_weight, for_bias = context.needs_input_grad
-        # oneDNN has fast kernels only for a dense matrix or its transpose.
-        gradient, rows = gradient.contiguous(), rows.contiguous()
+        for_rows, for_weight, for_bias, _ = context.needs_input_grad
+        padded = _padded(gradient, weight.dtype)
         return (
-            onednn.linear(gradient, weight.T) if for_rows else None,
-            onednn.linear(gradient.T, rows.T) if for_weight else None,
-            gradient.sum(dim=0) if for_bias else None,
+            _linear(padded, weight.T)[: len(gradient)] if for_rows else None,
+            _linear(padded.T, rows.T) if for_weight else None,
+            padded.sum(dim=0) if for_bias else None,
+            None,
         )
 
 
-class Bf16LstmOrder(LstmOrder):
-    """On a CPU with bf16 instructions, the LSTM can follow an autocast to bf16."""
+def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Multiply dense matrices or their transposes. In bf16, torch itself calls oneDNN."""
+    return (onednn.linear if rows.dtype == torch.float32 else F.linear)(rows, weight, bias)
+
+
+class CpuLstmOrder(LstmOrder):
+    """It runs a bucket of captions, and follows an autocast to bf16 if the CPU has that."""
 
     def forward(self, vectors: Tensor) -> Tensor:
-        if torch.get_autocast_dtype("cpu") != torch.bfloat16:
+        if not vectors.is_cpu:
             return super().forward(vectors)
-        return self.lstm(vectors)[0].float()
+        padded = _padded(vectors, vectors.dtype)
+        if torch.get_autocast_dtype("cpu") == torch.bfloat16 and onednn.has_bf16():
+            return self.lstm(padded)[0][: len(vectors)].float()
+        return super().forward(padded)[: len(vectors)]
 
 
 class CpuDropout(nn.Dropout):

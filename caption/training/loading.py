@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import torch
 
-from caption.batches import CaptionBatch, RegionBatch, pinned, to_device
+from caption.batches import TRAINING_MULTIPLE, CaptionBatch, RegionBatch, pinned, to_device
 from caption.inputs import read_records
 from caption.saved_model import ModelSpec
 from caption.training.corpus import EncodedCorpus
@@ -49,7 +49,7 @@ class Loader:
             keys = [self.corpus.keys[i] for i in microbatch.images]
             records = [self._read(key, microbatch.seed) for key in keys]
             targets = [self.corpus.targets(i, limit) for i in microbatch.images]
-            captions = CaptionBatch.of(targets, self.spec.tokenizer.boundary)
+            captions = CaptionBatch.of(targets, self.spec.tokenizer.boundary, TRAINING_MULTIPLE)
             views = dropout.batch(microbatch, records) if dropout else inputs.batch(records)
             if self.sentences:
                 chosen = self.sentences.by_summary(keys, microbatch.seed, microbatch.rows)

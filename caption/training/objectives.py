@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from caption import checks
-from caption.batches import CaptionBatch, to_device
+from caption.batches import TRAINING_MULTIPLE, CaptionBatch, to_device
 from caption.decoding.beam import beam_search
 from caption.decoding.rules import MOST_HYPOTHESES, DecodingConfig, Hypothesis
 from caption.decoding.sampling import sample
@@ -104,7 +104,9 @@ class SelfCritical:
 
         tokenizer = self.tokenizer
         targets = [[caption.targets(tokenizer) for caption in row] for row in samples]
-        captions = to_device(CaptionBatch.of(targets, tokenizer.boundary), device)
+        captions = to_device(
+            CaptionBatch.of(targets, tokenizer.boundary, TRAINING_MULTIPLE), device
+        )
         scored = network.score(encoded, captions)
         logits = scored.logits.float()
         logits[:, tokenizer.unwritten] = -torch.inf  # the tokens that sampling forbids

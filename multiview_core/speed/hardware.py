@@ -20,12 +20,12 @@ class Hardware:
 
     @classmethod
     def choose(cls, device: str | None, precision: str | None) -> "Hardware":
-        """Follow `--device` and `--precision`. The default is bf16 where the hardware has it."""
+        """Follow `--device` and `--precision`. The default is bf16 where that is faster."""
         chosen = choose_device(device)
         if chosen.type == "cuda":
             has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
-            has_bf16 = chosen.type == "cpu" and onednn.has_bf16()
+            has_bf16 = chosen.type == "cpu" and onednn.has_fast_bf16()
         asked, default = asked_precision(precision), "bf16" if has_bf16 else "fp32"
         if asked == "bf16" and chosen.type == "cuda" and not has_bf16:
             raise InputError("This GPU has no bf16. Use --precision fp16 or fp32.")

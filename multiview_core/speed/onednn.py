@@ -7,6 +7,7 @@ a residual sum into the product. Shapes: P rows, I inputs, O outputs.
 
 import platform
 from functools import cache
+from pathlib import Path
 from typing import Literal
 
 import torch
@@ -16,6 +17,7 @@ Activation = Literal["none", "relu", "gelu", "gelu_tanh"]
 Geometry = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...], int]
 """A convolution's stride, padding, dilation and number of groups."""
 
+_CPU_INFO = Path("/proc/cpuinfo")
 _POST_OPS = {"gelu": ("gelu", [], "none"), "gelu_tanh": ("gelu", [], "tanh")}  # type: ignore[var-annotated]
 
 
@@ -31,6 +33,15 @@ def has_bf16() -> bool:
     return _takes_bf16() if platform.machine() == "aarch64" else _has("avx512_bf16")
 
 
+@cache
+def has_fast_bf16() -> bool:
+    """Whether bf16 beats fp32 here. AMD's instructions double the matrix rate, but Intel's about
+    halve it, unless the CPU has AMX tiles as well."""
+    if not has_bf16():
+        return False
+    return platform.machine() == "aarch64" or _has("amx_tile") or _is_amd()
+
+
 def has_int8() -> bool:
     """Whether the CPU has VNNI. Without it, int8 sums saturate and are hardly faster than fp32."""
     return _has("vnni") and supports(torch.int8)
@@ -40,7 +51,11 @@ def float_type(dtype: torch.dtype) -> torch.dtype:
     """Return the type of whatever is not quantised, in a network that runs in `dtype`."""
     if dtype != torch.int8:
         return dtype
-    return torch.bfloat16 if has_bf16() else torch.float32
+    return torch.bfloat16 if has_fast_bf16() else torch.float32
+
+
+def _is_amd() -> bool:
+    return _CPU_INFO.exists() and "AuthenticAMD" in _CPU_INFO.read_text()
 
 
 def _takes_bf16() -> bool:

@@ -12,10 +12,6 @@ from pipelines import console
 from pipelines.commands import options
 from pipelines.commands.base import Command
 
-KERNEL_CACHES = {"LRU_CACHE_CAPACITY": "128", "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "128"}
-"""Nearly every batch has a new shape, and by default oneDNN keeps kernels for 1,024, in 500 MB. The
-sizes hold for a whole process, and detectors need more, so only this command sets them."""
-
 
 @click.command("caption-train", cls=Command)
 @click.option(
@@ -42,8 +38,6 @@ def main(**arguments: Any) -> None:
     """
     from pipelines.training import local_rank, train
 
-    for name, size in KERNEL_CACHES.items():
-        os.environ.setdefault(name, size)
     if local_rank() is not None and os.environ.get("RANK") != "0":
         _keep_quiet()
     train(**arguments)

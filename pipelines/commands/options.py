@@ -52,7 +52,7 @@ device = together(
         "--precision",
         type=click.Choice(PRECISIONS),
         help=f"int8 is for CPUs, and not for training.  [default: ${PRECISION_VARIABLE}, else bf16 "
-        "where the hardware has it, else fp32; on a CPU, fp32 for r101, r152 and x101]",
+        "where that is faster, else fp32; on a CPU, fp32 for r101, r152 and x101]",
     ),
 )
 

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from caption.metrics import METRICS, meteor
 from pipelines.commands.caption_eval import main
+from tests.support import lines
 
 REFERENCES = """image,caption,split
 a.jpg,A dog runs on grass.,test
@@ -79,3 +80,37 @@ def test_scoring_never_imports_torch():
     )
     command = [sys.executable, "-c", script, "out.csv", "--metrics", "BLEU-1,ROUGE-L,CIDEr"]
     assert "CIDEr    666.67" in subprocess.check_output(command, text=True)
+
+
+def test_several_results_are_compared_with_the_first_on_the_images_that_all_have():
+    Path("more.csv").write_text(RESULTS.replace(",x", ",the red bus stops here") + "d.jpg,x\n")
+    done = run("./out.csv more.csv --metrics ROUGE-L --json --per-image each.jsonl")
+    assert "only some of the results have, left out of all their scores: 1" in done.stderr
+    found = json.loads(done.stdout)
+    assert found["results"] == {
+        "./out.csv": {"ROUGE-L": pytest.approx(200 / 3)},
+        "more.csv": {"ROUGE-L": pytest.approx(100)},
+    }
+    # One resample in 27 draws c.jpg three times, and eight never do.
+    gap = pytest.approx({"difference": 100 / 3, "low": 0, "high": 100})
+    assert found["differences"] == {"more.csv": {"ROUGE-L": gap}}
+    each = lines(Path("each.jsonl"))
+    assert [(it["results"], it["ROUGE-L"]) for it in each[2::3]] == [
+        ("./out.csv", 0),
+        ("more.csv", pytest.approx(100)),
+    ]
+    assert "+33.3 (+0.0 to +100.0)\n" in run("out.csv more.csv --metrics ROUGE-L").stdout
+
+
+def test_each_images_scores_are_written_but_never_over_an_input():
+    whole = json.loads(run("out.csv --json --per-image each.jsonl").stdout)
+    each = lines(Path("each.jsonl"))
+    assert [*each[2].items()][:2] == [("image", "c.jpg"), ("caption", "x")]
+    assert list(each[2])[2:] == list(whole)
+    assert sum(it["CIDEr"] for it in each) / 3 == pytest.approx(whole["CIDEr"])
+    assert run("out.csv --per-image captions.csv").exit_code == 2
+    assert Path("captions.csv").read_text() == REFERENCES
+
+
+def test_match_asks_for_the_photos():
+    assert "--images" in run("out.csv --metrics match").stderr

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
-from pipelines import InputError, demo, evaluate, load_model
+from pipelines import demo, evaluate, load_model
 from pipelines.model_names import GENERAL, find_models
 from tests.support import run
 
@@ -16,16 +16,6 @@ from tests.support import run
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(scope="module")
-def general():
-    try:
-        return load_model("general")
-    except InputError as error:
-        if "Cannot download" not in str(error):
-            raise
-        pytest.skip("needs the weights of siglip2 from the Hugging Face hub")
 
 
 def test_it_is_small_and_names_no_local_path():
@@ -57,6 +47,6 @@ def test_it_describes_photos_that_it_never_saw(general, shared):
     data = shared / "data/coco"
     listed = json.loads((data / "captions_val.json").read_text())["images"][:25]
     names = [image["file_name"] for image in listed]
-    written = general.caption([data / "images" / name for name in names])
+    written = load_model("general").caption([data / "images" / name for name in names])
     found = {name: caption.text for name, caption in zip(names, written, strict=True)}
     assert evaluate(found, data / "captions_val.json", metrics=["CIDEr"])["CIDEr"] > 100

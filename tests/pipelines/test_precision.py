@@ -30,7 +30,7 @@ def no_default(monkeypatch):
 
 def test_the_flag_beats_the_variable_and_that_the_hardware(monkeypatch):
     for has_bf16, default in ((False, torch.float32), (True, torch.bfloat16)):
-        monkeypatch.setattr(onednn, "has_bf16", partial(bool, has_bf16))
+        monkeypatch.setattr(onednn, "has_fast_bf16", partial(bool, has_bf16))
         assert choose_precision(None, "cpu") == default
     assert choose_precision(None, "mps") == torch.float32
     monkeypatch.setenv(PRECISION_VARIABLE, "fp16")
@@ -39,6 +39,23 @@ def test_the_flag_beats_the_variable_and_that_the_hardware(monkeypatch):
     monkeypatch.setenv(PRECISION_VARIABLE, "half")
     with pytest.raises(InputError, match=f"{PRECISION_VARIABLE} is one of .*not 'half'"):
         choose_precision(None, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("vendor", "instructions", "fast"),
+    [
+        ("AuthenticAMD", {"avx512_bf16"}, True),
+        ("AuthenticAMD", set(), False),
+        ("GenuineIntel", {"avx512_bf16"}, False),
+        ("GenuineIntel", {"avx512_bf16", "amx_tile"}, True),
+    ],
+)
+def test_bf16_counts_as_fast_only_where_it_is(monkeypatch, tmp_path, vendor, instructions, fast):
+    (info := tmp_path / "cpuinfo").write_text(f"vendor_id\t: {vendor}\n")
+    monkeypatch.setattr(onednn, "_CPU_INFO", info)
+    monkeypatch.setattr(onednn, "_has", instructions.__contains__)
+    monkeypatch.setattr(onednn.platform, "machine", lambda: "x86_64")
+    assert onednn.has_fast_bf16.__wrapped__() == fast
 
 
 def test_int8_is_refused_where_it_is_not_fast(monkeypatch):
@@ -65,7 +82,7 @@ def extract(tmp_path, monkeypatch, offline_views):
     from tests.extract.views.test_published import Small
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(onednn, "has_bf16", lambda: True)
+    monkeypatch.setattr(onednn, "has_fast_bf16", lambda: True)
     small = Small("r101", tmp_path, monkeypatch, stem_width=16)
     torch.save(small.tensors, small.path)
     write_captions(Path("captions.csv"), draw_scenes(Path("images"), 4))

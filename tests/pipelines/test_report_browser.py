@@ -226,3 +226,40 @@ def test_the_moving_window_is_drawn_for_each_word(tmp_path, monkeypatch):
     np.testing.assert_allclose(found["pointed"], explained.windows[:-1], atol=tolerance)
     assert found["words"] == [*map(str.strip, explained.words), "[end]"]
     assert (found["left"], found["broken"]) == ([], 0)
+
+
+REVIEW_PROBE = """
+const [search, order] = ["#search", "#order"].map((it) => document.querySelector(it));
+const shown = () => [...document.querySelectorAll(".tile")].filter((it) => it.offsetHeight);
+const texts = (tag) => shown().map((tile) => tile.querySelector(tag).textContent);
+const change = (element, value, type) => {
+  element.value = value;
+  element.dispatchEvent(new Event(type));
+  return texts("h2");
+};
+const found = { first: texts("h2"), captions: texts("p") };
+found.columns = new Set(shown().map((tile) => tile.offsetLeft)).size;
+found.best = change(order, "0 -1", "change");
+found.named = change(order, "name", "change");
+found.searched = change(search, "RED .png", "input");
+found.count = document.querySelector("#count").textContent;
+found.injected = document.querySelectorAll("u").length;
+document.body.dataset.found = encodeURIComponent(JSON.stringify(found));
+"""
+
+
+def test_a_review_starts_with_the_worst_and_sorts_and_searches(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    references = {"2.png": "a red ball on grass", "10.png": "two red buses", KEY: "one blue kite"}
+    results = {"2.png": "a red ball on grass", "10.png": "red buses", KEY: MARKUP}
+    for name, content in {"captions.json": references, "results.json": results}.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    for key in references:
+        Image.new("RGB", (WIDTH, HEIGHT), "teal").save(key)
+    flags = "--results", "results.json", "--captions", "captions.json", "--out", "report.html"
+    run("caption-report", *references, *flags)
+    found = probed(tmp_path, REVIEW_PROBE)
+    assert found["first"] == found["best"][::-1] == [KEY, "10.png", "2.png"]
+    assert found["named"] == [KEY, "2.png", "10.png"] and found["columns"] == 3
+    assert (found["searched"], found["count"]) == (["2.png", "10.png"], "2 of 3")
+    assert found["captions"][0] == MARKUP and not found["injected"]

@@ -103,6 +103,18 @@ def test_the_linear_layers_gradients_equal_torchs(shape, bias, monkeypatch):
     assert_close(*(torch.autograd.grad(it, inputs, gradient) for it in (found, expected)))
 
 
+@on_x86
+def test_training_meets_few_shapes_and_pads_little(monkeypatch):
+    monkeypatch.setattr(training, "SMALLEST_FOR_ONEDNN", 0)
+    layer, shapes, honest = nn.Linear(5, 6), set(), training._linear
+    speed_up_training(layer)
+    monkeypatch.setattr(training, "_linear", lambda *a: shapes.add(a[0].shape) or honest(*a))
+    for count in range(513, 1025):
+        layer(torch.ones(count, 5)).sum().backward()
+        assert count <= training.bucket(count) < 1.125 * count
+    assert len(shapes) == 2 * 8  # the rows, and the transposed gradient
+
+
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.999999])
 def test_dropout_drops_its_share_everywhere_and_keeps_the_mean(share):
     values = torch.ones(50_001, 4, requires_grad=True)

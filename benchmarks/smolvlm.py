@@ -11,17 +11,19 @@ from PIL import Image
 
 from multiview_core.speed.hardware import Hardware
 
-REPOSITORY = "HuggingFaceTB/SmolVLM-256M-Instruct"
+NAME = "SmolVLM-256M-Instruct"
+REPOSITORY = f"HuggingFaceTB/{NAME}"
 PROMPTS = (
     "Provide a one-sentence caption for the provided image.",
     "Describe this image in one short sentence.",
     "Write a short caption for this photo, in about ten words.",
 )
+BEST_PROMPT = 0
+"""The one that `benchmarks.coco` chooses."""
 
 
 @cache
-def _load() -> tuple[Any, Any]:
-    hardware = Hardware.choose(None, None)
+def _load(hardware: Hardware) -> tuple[Any, Any]:
     processor = transformers.AutoProcessor.from_pretrained(REPOSITORY, do_image_splitting=False)
     model = transformers.AutoModelForImageTextToText.from_pretrained(
         REPOSITORY, dtype=hardware.dtype
@@ -30,15 +32,17 @@ def _load() -> tuple[Any, Any]:
 
 
 @torch.inference_mode()
-def caption(photos: Sequence[Path], prompt: str) -> list[str]:
+def caption(photos: Sequence[Path], prompt: str, precision: str | None = None) -> list[str]:
     """Return the first sentence of each greedy answer, since CIDEr punishes long ones."""
-    processor, model = _load()
+    processor, model = _load(Hardware.choose(None, precision))
     turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}
     text = processor.apply_chat_template([turn], add_generation_prompt=True)
     images = [[Image.open(photo).convert("RGB")] for photo in photos]
     inputs = processor(text=[text] * len(photos), images=images, return_tensors="pt")
-    tokens = model.generate(**inputs.to(model.device, model.dtype), max_new_tokens=30)
+    stops = [processor.tokenizer.convert_tokens_to_ids(it) for it in (".", "<end_of_utterance>")]
+    inputs = inputs.to(model.device, model.dtype)
+    tokens = model.generate(**inputs, max_new_tokens=30, eos_token_id=stops)
     answers = processor.batch_decode(
         tokens[:, inputs.input_ids.shape[1] :], skip_special_tokens=True
     )
-    return [answer.strip().partition(". ")[0] for answer in answers]
+    return [answer.strip() for answer in answers]

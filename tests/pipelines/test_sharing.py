@@ -1,0 +1,78 @@
+"""A model's card, and loading a model from a hub on the loopback interface."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+from huggingface_hub import constants
+
+from tests.file_server import serve_hub
+from tests.support import run, sets, toy_data
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.fixture(autouse=True)
+def trained(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    toy_data(tmp_path)
+    return run("caption-train", *sets(epochs=4)).stderr
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with serve_hub(monkeypatch, tmp_path / "hub") as server:
+        yield server
+
+
+def upload(hub, folder):
+    """Commit the files that the manual's command names."""
+    names = re.findall(r"--include (\S+)", (DOCS / "sharing.md").read_text())
+    return hub.commit({name: Path(folder, name).read_bytes() for name in names})
+
+
+def captions(model, status=0):
+    return run("caption-images", "--features", "features", "--model", model, status=status)
+
+
+def test_the_card_describes_the_run_and_an_edited_one_is_kept(trained, tmp_path):
+    assert "--init general" in trained
+    said = run(
+        "caption-train", "--init", tmp_path / "run", "--out", "tuned", *sets(epochs=1)
+    ).stderr
+    assert "--init general" not in said
+    card = Path("tuned/README.md").read_text()
+    assert yaml.safe_load(card.split("---")[1])["pipeline_tag"] == "image-to-text"
+    assert "40 images with 40 captions" in card and "| Started from | run |" in card
+
+    run("caption-train", "--overwrite", *sets(epochs=1))
+    card = Path("run/README.md").read_text()
+    assert "at epoch 1 " in card
+    Path("run/README.md").write_text(mine := card.replace("An image captioner", "Mine"))
+    assert "Keeping your own" in run("caption-train", "--overwrite", *sets(epochs=2)).stderr
+    assert Path("run/README.md").read_text() == mine
+
+
+def test_a_published_model_captions_as_its_run_does_and_follows_new_uploads(hub, monkeypatch):
+    first, expected = upload(hub, "run"), captions("run").stdout
+    assert "state.safetensors" not in hub.commits[first]
+    assert captions("hf:me/model").stdout == expected
+    run("caption-train", "--init", "hf:me/model", "--out", "tuned", *sets(epochs=1))
+    assert f"hf:me/model@{first}" in Path("tuned/README.md").read_text()
+
+    upload(hub, "tuned")
+    assert captions("hf:me/model").stdout == (newer := captions("tuned").stdout) != expected
+    assert captions(f"hf:me/model@{first}").stdout == expected
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert captions("hf:me/model").stdout == newer
+    shutil.rmtree("hub")
+    assert "not in the cache" in captions("hf:me/model", status=2).stderr
+
+
+@pytest.mark.parametrize("files", [{"config.json": b"{}"}, {"model.json": b'{"format": "layers"}'}])
+def test_a_repository_of_another_kind_is_refused(hub, files):
+    hub.commit(files | {"model.safetensors": b"large"})
+    assert "is not a model that caption-train wrote" in captions("hf:me/other", status=2).stderr
+    assert not list(Path("hub").rglob("*.safetensors"))

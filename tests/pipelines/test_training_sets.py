@@ -1,0 +1,71 @@
+"""Captions for training sets: templates, and sidecars that people may have edited."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from caption.data.results import read_results
+from pipelines.captioning.journal import hidden_beside
+from tests.support import grid_data, lines, run, sets
+
+
+@pytest.fixture(scope="module")
+def squares(tmp_path_factory):
+    grid_data(folder := tmp_path_factory.mktemp("squares"))
+    data = "--features", folder / "features", "--captions", folder / "captions.jsonl"
+    run("caption-train", *data, "--out", folder / "run", *sets(epochs=8))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def folder(squares, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("run").symlink_to(squares / "run")
+    Path("features").symlink_to(squares / "features")
+    Path("images").mkdir()
+    for number in range(5):
+        shutil.copy(squares / f"images/00{number}.png", "images")
+
+
+@pytest.mark.parametrize("out", ["a.jsonl", "a.json", "a.csv", "folder --format txt"])
+def test_a_template_holds_in_every_format(out):
+    plain = [
+        line["caption"] for line in lines(run("caption-images", "--features", "features").stdout)
+    ]
+    flags = "--features", "features", "--out", *out.split()
+    run("caption-images", *flags, "--template", "ohwx {v2}, {caption}!")
+    assert list(read_results(Path(out.split()[0])).values()) == [
+        f"ohwx {{v2}}, {it}!" for it in plain
+    ]
+
+
+def test_a_template_needs_its_caption_and_never_mixes_with_another():
+    flags = "--features", "features", "--out", "a.jsonl", "--n-best", 2
+    assert "{caption}" in run("caption-images", *flags, "--template", "{text}", status=2).stderr
+    run("caption-images", *flags)
+    notes = hidden_beside(Path("a.jsonl"), "settings.json")
+    notes.write_text(notes.read_text().replace('"template": null,', ""))  # as it was released
+    flags += "--template", "x {caption}"
+    assert "other settings (template)" in run("caption-images", *flags, status=2).stderr
+    run("caption-images", *flags, "--overwrite")
+    assert lines(Path("a.jsonl"))[0]["alternatives"][0]["caption"].startswith("x a ")
+
+
+def test_redo_replaces_only_our_own_sidecars_and_resumes():
+    sidecars = [Path(f"images/00{number}.txt") for number in range(5)]
+    sidecars[0].write_text("Written by a person.")
+    sidecars[1].write_text("\ufeff\r\n")
+    run("caption-images", "--format", "txt")
+    assert sidecars[1].read_text().startswith("a green square")
+    sidecars[2].write_text(edited := sidecars[2].read_text().replace("square", "tile"))
+
+    flags = "--format", "txt", "--template", "ohwx, {caption}"
+    assert "Keeping 5 sidecars" in run("caption-images", *flags).stderr
+    assert "Keeping 2 sidecars" in run("caption-images", *flags, "--redo").stderr
+    assert [it.read_text()[:4] for it in sidecars] == ["Writ", "ohwx", edited[:4], "ohwx", "ohwx"]
+    assert sidecars[2].read_text() == edited
+
+    shutil.copy("images/000.png", "images/004.png")
+    assert "Captioned 1 " in run("caption-images", *flags, "--redo").stderr
+    assert "red" in sidecars[4].read_text()
