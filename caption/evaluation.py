@@ -90,7 +90,9 @@ class Evaluator:
         return [self._score(it, [it.keys[name] for name in names]) for it in selections]
 
     def _select(self, results: Results) -> _Selection:
-        images, photos, unmatched, keys = {}, {}, [], list(results)  # type: ignore[var-annotated]
+        images: Mapping[Key, CaptionedImage] = {}
+        photos: Mapping[Key, str] = {}
+        keys, unmatched = list(results), list[Key]()
         if self.references:
             images = self.references.match(results, report=False)
             unmatched += _left_out(keys, images, "reference captions")

@@ -61,7 +61,9 @@ class MatchScorer:
         return np.array(features[-1][VIEW].regions.summary)
 
     def __call__(self, summaries: Sequence[np.ndarray], captions: Sequence[str]) -> np.ndarray:
-        photos, texts = np.array(summaries, float), self._text_tower(captions)
+        distinct = list(dict.fromkeys(captions))
+        photos = np.array(summaries, float)
+        texts = self._text_tower(distinct)[list(map(distinct.index, captions))]
         lengths = np.linalg.norm(photos, axis=1) * np.linalg.norm(texts, axis=1)
         return 100 * (photos * texts).sum(axis=1) / lengths
 

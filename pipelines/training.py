@@ -86,7 +86,7 @@ def train(
                 None if glove is None else Path(glove),
                 overwrite,
                 texts,
-                initial and short_name(initial),
+                short_name(initial) if initial else None,
             )
             if asked_precision(precision) == "int8":
                 raise InputError(

@@ -51,14 +51,12 @@ def _is_file(value: Any) -> bool:
 def _from_array(array: np.ndarray | torch.Tensor) -> Image.Image:
     """Where both ends of the shape could be the channels, a tensor has them first, and an array
     last. Floats run from 0 to 1, and integers over the range of 8 or 16 bits."""
-    shape, axes = tuple(array.shape), (-1, 0)
+    shape, axes = tuple(array.shape), [-1, 0]
     if isinstance(array, torch.Tensor):
-        array, axes = (
-            (array.float() if array.is_floating_point() else array).numpy(force=True),
-            (0, -1),
-        )
+        array = (array.float() if array.is_floating_point() else array).numpy(force=True)
+        axes.reverse()
     if array.ndim == 2:
-        array, axes = array[..., None], (-1,)
+        array, axes = array[..., None], [-1]
     axis = next((it for it in axes if array.ndim == 3 and array.shape[it] in _CHANNELS), None)
     if axis is None or not array.size:
         raise UnreadableImage(f"its shape is {shape}, and not a picture of 1, 3 or 4 channels")

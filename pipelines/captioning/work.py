@@ -70,7 +70,7 @@ class CaptionWork:
         else:
             source = PhotoSource(self.readers, self.weights, hardware, bool(self.boxes), workers)
         writer = CaptionWriter(self.models, hardware.device, hardware.dtype)
-        scorer = self.matching and MatchScorer(self.matching, source, hardware)
+        scorer = MatchScorer(self.matching, source, hardware) if self.matching else None
         return partial(self._caption, writer, scorer, source.read)
 
     def _caption(
