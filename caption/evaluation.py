@@ -16,6 +16,8 @@ from multiview_core.files.keys import show_keys
 
 log = logging.getLogger(__name__)
 
+FEW_IMAGES = 30
+
 Key = str | int
 Results = Mapping[Key, str]
 """One generated caption for each image, by its key or its COCO id."""
@@ -87,6 +89,8 @@ class Evaluator:
                 "Images that only some of the results have, left out of all their scores: %d (%s)",
                 *(len(lacking), show_keys(lacking)),
             )
+        if len(systems) > 1 and len(names) < FEW_IMAGES:
+            log.warning("Intervals from only %d images are too narrow to trust.", len(names))
         return [self._score(it, [it.keys[name] for name in names]) for it in selections]
 
     def _select(self, results: Results) -> _Selection:

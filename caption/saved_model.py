@@ -66,7 +66,10 @@ class ModelSpec:
         path = folder / SPEC_NAME
         if not path.is_file():
             what = f"has no {SPEC_NAME}" if folder.exists() else "does not exist"
-            raise InputError(f"{folder} is not a model: it {what}. Make one with caption-train.")
+            raise InputError(
+                f"{folder} is not a model: it {what}. Make one with caption-train, or name general "
+                "or starter."
+            )
         content = read_versioned(path, FORMAT_VERSION)
         try:
             if content["architecture"] not in ARCHITECTURES:

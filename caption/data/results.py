@@ -26,11 +26,15 @@ _FORMATS = (
 )
 
 
-def read_results(path: Path) -> dict[str | int, str]:
-    """Return each image's caption, by key or COCO id. A file's format is told from its content."""
+def read_results(path: Path, whole_sidecars: bool = False) -> dict[str | int, str]:
+    """Return each image's caption, by key or COCO id. A file's format is told from its content.
+
+    Each line of a sidecar is a caption, unless `whole_sidecars` joins them.
+    """
     path = Path(path)
     results: dict[str | int, str] = {}
-    for image, caption, where in _read_folder(path) if path.is_dir() else _read_file(path):
+    found = _read_folder(path, whole_sidecars) if path.is_dir() else _read_file(path)
+    for image, caption, where in found:
         if image in results:
             raise InputError(
                 f"{where} has a second caption for {image!r}, but results have one per image. "
@@ -92,12 +96,12 @@ def _read_table(file: TextFile) -> Iterator[_Result]:
     warn_of(f"{file.path}: rows with no image or caption, left out", notes)
 
 
-def _read_folder(folder: Path) -> Iterator[_Result]:
+def _read_folder(folder: Path, whole: bool) -> Iterator[_Result]:
     """`x.txt` is the result for the `x.jpg` beside it, or for `x` if the images are elsewhere."""
     files = sorted(visible_files(folder))
     texts = sidecars.by_stem(files)
     pairs = sidecars.pair_sidecars(files) or texts
     warn_of("Text files beside no image, left out", sorted({*texts.values()} - {*pairs.values()}))
-    for record in sidecars.read_sidecars(folder, pairs, whole=False):
+    for record in sidecars.read_sidecars(folder, pairs, whole=whole):
         for caption in record.captions:
             yield record.name, caption, str(folder / pairs[record.name])

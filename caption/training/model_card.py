@@ -24,8 +24,8 @@ tags: [image-captioning]
 
 # An image captioner
 
-This model was trained with multiview-caption. To caption a folder of photos with it, give its
-folder or its repository:
+This model was trained with multiview-caption. With that package installed, this command captions a
+folder of photos. `--model` takes this repository's name, or the folder of a copy.
 
 ```sh
 caption-images photos/ --model hf:USER/REPO
@@ -39,7 +39,8 @@ caption-images photos/ --model hf:USER/REPO
 | Started from | {start} |
 | Trained on | {data} |
 | Preset | {preset} |
-| Validation CIDEr | {best[CIDEr]:.1f}, on {validation:,} examples, at epoch {best[epoch]} |
+| Validation CIDEr | {best[CIDEr]:.1f}, at epoch {best[epoch]} |
+| Validation examples | {validation:,} |
 
 That epoch was chosen for its score, so expect a lower one on new photos.
 
@@ -47,6 +48,10 @@ That epoch was chosen for its score, so expect a lower one on new photos.
 
 The model knows the subjects, the wording and the biases of its training captions. It writes fluent
 captions even when they are wrong, so have a person check any that matter.
+
+## Terms
+
+The terms of the training data, and of any model that this one started from, may limit its use.
 """
 
 

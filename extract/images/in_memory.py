@@ -1,6 +1,6 @@
 """Images that a program holds: PIL images, arrays, tensors, bytes and open files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import IO, Any
 
@@ -19,8 +19,9 @@ _CHANNELS = 1, 3, 4
 def is_one_photo(value: Any) -> bool:
     """Tell a photo from a collection of them, such as a list or an array with four axes."""
     if isinstance(value, np.ndarray | torch.Tensor):
-        return value.ndim in (2, 3)
-    return isinstance(value, str | PathLike | Image.Image | bytes | bytearray) or _is_file(value)
+        return value.ndim != 4
+    single = isinstance(value, str | bytes | bytearray | Mapping) or _is_file(value)
+    return single or not isinstance(value, Iterable)
 
 
 def decode_photo(photo: Any, resizes: Sequence[Resize]) -> Decoded:
@@ -32,6 +33,8 @@ def decode_photo(photo: Any, resizes: Sequence[Resize]) -> Decoded:
     if isinstance(photo, Image.Image):
         return decode_image(photo, resizes)
     if _is_file(photo):
+        if getattr(photo, "closed", False):
+            raise UnreadableImage("the file is closed")
         if not isinstance(photo.read(0), bytes):
             raise UnreadableImage('it is open as text; open it with the mode "rb"')
         if not (photo := photo.read()):
@@ -64,7 +67,7 @@ def _from_array(array: np.ndarray | torch.Tensor) -> Image.Image:
     if not -0.01 * top <= array.min() <= array.max() <= 1.01 * top:
         raise UnreadableImage(
             f"its values run from {array.min():.3g} to {array.max():.3g}, where {array.dtype} must "
-            f"run from 0 to {top}; undo any normalisation"
+            f"run from 0 to {top}; divide by 255, or undo any normalisation"
         )
     pixels = np.rint(np.moveaxis(array, axis, -1) * np.float32(255 / top)).clip(0, 255)
     return Image.fromarray((pixels[..., 0] if pixels.shape[2] == 1 else pixels).astype(np.uint8))

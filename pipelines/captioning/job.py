@@ -1,6 +1,7 @@
 """Captioning many images, from photos or from stores: the work of `caption-images`."""
 
 import logging
+import re
 import time
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -32,7 +33,7 @@ from pipelines.captioning.model import load_writer
 from pipelines.captioning.outputs import FileOutput, Output, StandardOutput, choose_format
 from pipelines.captioning.sidecars import SidecarOutput
 from pipelines.captioning.sources import StoreSource
-from pipelines.captioning.work import CaptionWork, Outcome
+from pipelines.captioning.work import PLACEHOLDER, CaptionWork, Outcome
 from pipelines.default_model import default_model
 from pipelines.matching import matching_model
 from pipelines.ray_cluster import open_cluster
@@ -85,6 +86,8 @@ def caption_images(
     if features and format == "txt" and target is None:
         raise InputError("A store has no images to put sidecars beside. Give --out a folder.")
     _check_format(format, sampling.n_best, match, redo, overwrite)
+    if template is not None:
+        _check_template(template)
     references = CaptionFiles.of(captions, image_column, caption_column, split)
     part = None if shard is None else JobPart.parse(shard)
     sources = [] if features else as_paths("images" if images is None else images)
@@ -125,6 +128,13 @@ def _check_format(format: str, n_best: int, match: bool, redo: bool, overwrite: 
         raise InputError("--redo is for --format txt. To replace a file, use --overwrite.")
     if redo and overwrite:
         raise InputError("--redo keeps people's sidecars, and --overwrite does not. Choose one.")
+
+
+def _check_template(template: str) -> None:
+    if PLACEHOLDER not in template:
+        raise InputError(f'--template needs {PLACEHOLDER} in it, as in "ohwx, {PLACEHOLDER}".')
+    if other := re.search(r"\{\w+\}", template.replace(PLACEHOLDER, "")):
+        log.warning("--template fills in only %s, so %s stays as it is.", PLACEHOLDER, other[0])
 
 
 class _Job:

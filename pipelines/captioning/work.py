@@ -12,7 +12,6 @@ from caption.captioning import Caption, CaptionWriter, Features, SamplingOptions
 from caption.decoding.rules import DecodingConfig
 from caption.saved_model import SavedModel
 from extract.store.record import content_hash
-from multiview_core.errors import InputError
 from multiview_core.jobs.skipped import Skipped
 from multiview_core.speed.hardware import Hardware
 from pipelines.captioning.journal import SOURCE, Line
@@ -41,10 +40,6 @@ class CaptionWork:
     """Each caption takes the place of `{caption}` in it."""
     matching: SavedModel | None = None
     """With `--match`, the model whose features hold the summary that the score needs."""
-
-    def __post_init__(self) -> None:
-        if self.template is not None and PLACEHOLDER not in self.template:
-            raise InputError(f'--template needs {PLACEHOLDER} in it, as in "ohwx, {PLACEHOLDER}".')
 
     @property
     def readers(self) -> list[SavedModel]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -61,9 +62,8 @@ def main(results: tuple[str, ...], per_image: Path | None, as_json: bool, **flag
                 f"The only ./captions* here is {default} itself. "
                 "Name the references with --captions."
             )
-    inputs = *results, *flags["captions"]
-    if per_image and per_image.exists() and any(map(per_image.samefile, inputs)):
-        raise InputError(f"--per-image would replace {per_image}, which is being scored.")
+    if per_image:
+        _check_replaceable(per_image)
     systems = [read_results(Path(path)) for path in results]
     files = CaptionFiles.of(**options.take(flags, "captions", "split", *options.COLUMNS))
     found = make_evaluator(files, metrics, **flags).evaluate(*systems)
@@ -79,6 +79,19 @@ def main(results: tuple[str, ...], per_image: Path | None, as_json: bool, **flag
             click.echo(f"{name:<8}{value:7.2f}")
     if files.split is None:  # a result without references is in no split, so was not asked for
         finish([key for evaluation in found for key in evaluation.unmatched])
+
+
+def _check_replaceable(path: Path) -> None:
+    """Only an earlier --per-image file is replaced. Captions have no metric, or a `score`."""
+    from caption.metrics import MATCH, METRICS
+
+    if not (path.is_file() and path.stat().st_size):
+        return
+    with suppress(ValueError, TypeError), path.open("rb") as file:
+        fields = set(json.loads(file.readline())) - {"image", "caption", "results"}
+        if fields and fields <= {*METRICS, MATCH}:
+            return
+    raise InputError(f"--per-image would replace {path}, which it did not write. Name a new file.")
 
 
 def _write_per_image(path: Path, evaluations: Mapping[str, "Evaluation"]) -> None:
@@ -105,4 +118,4 @@ def _print_comparison(
             gap = differences.get(name, {}).get(metric)
             mark = " *" if gap and (gap.low > 0 or gap.high < 0) else ""
             click.echo(f"  {metric:<8}{value:7.2f}  {gap or ''}{mark}".rstrip())
-    click.echo("* The 95% interval, from a paired bootstrap of the images, excludes 0.")
+    click.echo("A * marks a difference whose 95% interval, from a paired bootstrap, excludes 0.")

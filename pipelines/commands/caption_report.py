@@ -21,6 +21,7 @@ from pipelines.commands.base import Command, finish
 @click.option(
     "--results",
     type=click.Path(exists=True, path_type=Path),
+    multiple=True,
     help="Review these captions in a grid instead: an output, or a folder of sidecars.",
 )
 @click.option("--out", type=options.PATH, required=True, metavar="FILE.html")
@@ -57,7 +58,10 @@ def main(images: tuple[Path, ...], model: tuple[Path, ...], **flags: Any) -> Non
 
     With --results, it shows captions that exist already, with their scores and the worst first.
     """
-    review = flags["results"] is not None
+    if len(flags["results"]) > 1:
+        raise click.UsageError("A report shows one --results. caption-eval compares several.")
+    review = bool(flags["results"])
+    flags["results"] = flags["results"][0] if review else None
     foreign = options.take(flags, *(("beam", "boxes") if review else ("results", "metrics")))
     if any(foreign.values()) or (review and model):
         raise click.UsageError("--results takes --metrics, and no --model, --beam or --boxes.")

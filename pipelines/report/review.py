@@ -1,9 +1,10 @@
 """A grid of captions that exist already, for finding the wrong ones: `caption-report --results`."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from caption.data import CaptionFiles
 from caption.data.results import read_results
@@ -17,7 +18,7 @@ from multiview_core.errors import InputError
 from multiview_core.files.keys import match_keys, show_keys
 from multiview_core.jobs.cores import check_workers, usable_cores
 from multiview_core.jobs.progress import tracked
-from multiview_core.jobs.skipped import Skipped, log_skipped, write_skipped
+from multiview_core.jobs.skipped import Skipped, write_skipped
 from multiview_core.speed.hardware import Hardware
 from pipelines.matching import PhotoMatcher
 from pipelines.report.page import check_replaceable, write_page
@@ -48,42 +49,35 @@ def write_review(
     check_workers(workers)
     check_replaceable(out, overwrite)
     metrics = choose(metrics or (WITH_REFERENCES if captions.wanted else [MATCH]))
-    written, files = read_results(results), {photo.key: photo for photo in photos}
+    written = read_results(results, whole_sidecars=True)
+    files = {photo.key: photo for photo in photos}
     if not (pictured := match_keys(written, files)):
         raise InputError(
             f"No result matches a photo. The results are for {show_keys(written)}; the photos are "
             f"{show_keys(files)}."
         )
+    if uncaptioned := sorted(files.keys() - pictured.values()):
+        log.info("Photos with no result: %d (%s)", len(uncaptioned), show_keys(uncaptioned))
     references = captions.read() if captions.wanted or metrics != [MATCH] else None
-    matcher = (
-        PhotoMatcher(photos, features, hardware, weights, workers) if MATCH in metrics else None
-    )
+    matcher = None
+    if MATCH in metrics:
+        matcher = PhotoMatcher(photos, features, hardware, weights, workers)
     (evaluation,) = Evaluator(metrics, references, captions.split, matcher).evaluate(written)
 
-    rows = [row for row in evaluation.per_image() if row["image"] in pictured]
-    rows.sort(key=lambda row: row[metrics[0]] if worst_first else pictured[row["image"]])
     unscored = [] if captions.split else evaluation.unmatched
     skipped = [Skipped(str(key), "it lacks references, or a readable photo") for key in unscored]
-    shown, cards = rows[:limit], []
-    decoded = decode_ahead(
-        shown,
-        lambda row: (files[pictured[row["image"]]].path, [THUMBNAIL]),
-        workers or usable_cores(),
-    )
-    with closing(decoded):
-        for row, image in tracked("Drawing", decoded, len(shown)):
-            key = pictured[row["image"]]
-            if isinstance(image, UnreadableImage):
-                skipped.append(Skipped(key, str(image)))
-                log_skipped(skipped[-1])
-            else:
-                picture, texts = (
-                    image.pixels[THUMBNAIL],
-                    evaluation.references.get(row["image"], ()),
-                )
-                cards.append(
-                    row | {"image": key, "picture": thumbnail(picture), "references": texts}
-                )
+    rows = []
+    for row in evaluation.per_image():
+        if (key := row["image"]) in pictured:
+            texts = evaluation.references.get(key, ())
+            rows.append(row | {"image": pictured[key], "references": texts})
+        else:
+            skipped.append(Skipped(str(key), "no photo has that name, or several do"))
+    rows.sort(key=lambda row: row[metrics[0] if worst_first else "image"])
+    cards = list(_with_pictures(rows[:limit], files, workers or usable_cores(), skipped))
+    if skipped:
+        names = show_keys(item.image for item in skipped)
+        log.warning("Results that the page lists as skipped: %d (%s)", len(skipped), names)
     write_skipped(out, skipped)
     write_page(
         out,
@@ -91,9 +85,26 @@ def write_review(
         name=results.resolve().name,
         scores=evaluation.scores,
         scored=len(evaluation.captions),
-        uncaptioned=len(files) - len(pictured),
+        uncaptioned=len(uncaptioned),
+        limited=len(rows) > limit,
         worst_first=worst_first,
         cards=cards,
         skipped=skipped,
     )
     return skipped
+
+
+def _with_pictures(
+    rows: Sequence[dict[str, Any]],
+    files: Mapping[str, ImageFile],
+    workers: int,
+    skipped: list[Skipped],
+) -> Iterator[dict[str, Any]]:
+    """Yield the rows with their thumbnails. Those whose photo is unreadable go into `skipped`."""
+    decoded = decode_ahead(rows, lambda row: (files[row["image"]].path, [THUMBNAIL]), workers)
+    with closing(decoded):
+        for row, image in tracked("Drawing", decoded, len(rows)):
+            if isinstance(image, UnreadableImage):
+                skipped.append(Skipped(row["image"], str(image)))
+            else:
+                yield row | {"picture": thumbnail(image.pixels[THUMBNAIL])}

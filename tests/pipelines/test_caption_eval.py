@@ -102,14 +102,18 @@ def test_several_results_are_compared_with_the_first_on_the_images_that_all_have
     assert "+33.3 (+0.0 to +100.0)\n" in run("out.csv more.csv --metrics ROUGE-L").stdout
 
 
-def test_each_images_scores_are_written_but_never_over_an_input():
+def test_each_images_scores_are_written_but_never_over_captions():
     whole = json.loads(run("out.csv --json --per-image each.jsonl").stdout)
     each = lines(Path("each.jsonl"))
     assert [*each[2].items()][:2] == [("image", "c.jpg"), ("caption", "x")]
     assert list(each[2])[2:] == list(whole)
     assert sum(it["CIDEr"] for it in each) / 3 == pytest.approx(whole["CIDEr"])
-    assert run("out.csv --per-image captions.csv").exit_code == 2
-    assert Path("captions.csv").read_text() == REFERENCES
+    assert run("out.csv --per-image each.jsonl").exit_code == 0
+    Path("other.jsonl").write_text('{"image": "a.jpg", "caption": "a", "score": 0, "match": 1}')
+    for name in ("captions.csv", "other.jsonl"):
+        before = Path(name).read_text()
+        assert run(f"out.csv --per-image {name}").exit_code == 2
+        assert Path(name).read_text() == before
 
 
 def test_match_asks_for_the_photos():

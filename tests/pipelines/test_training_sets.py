@@ -69,3 +69,13 @@ def test_redo_replaces_only_our_own_sidecars_and_resumes():
     shutil.copy("images/000.png", "images/004.png")
     assert "Captioned 1 " in run("caption-images", *flags, "--redo").stderr
     assert "red" in sidecars[4].read_text()
+
+
+def test_a_review_joins_a_sidecars_lines_and_lists_a_result_without_a_photo(squares):
+    for number in range(3):
+        Path(f"images/00{number}.txt").write_text("a square\nby day\n")
+    flags = "--results", "images", "--captions", squares / "captions.jsonl", "--out", "a.html"
+    run("caption-report", "images/000.png", "images/001.png", *flags, status=3)
+    page = Path("a.html").read_text()
+    assert page.count(">a square by day<") == 2 and "--limit" not in page
+    assert [line["image"] for line in lines(Path("a.html.skipped.jsonl"))] == ["002.png"]
