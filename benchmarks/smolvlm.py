@@ -18,7 +18,7 @@ PROMPTS = (
     "Describe this image in one short sentence.",
     "Write a short caption for this photo, in about ten words.",
 )
-BEST_PROMPT = 0
+BEST_PROMPT = 2
 """The one that `benchmarks.coco` chooses."""
 
 

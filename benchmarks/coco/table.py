@@ -28,7 +28,7 @@ Captions = Mapping[str, str]
 
 
 def table(recipe: Recipe) -> str:
-    keys = (recipe.data / "val2017.txt").read_text().split()
+    keys = [Path(name).name for name in (recipe.data / "val2017.txt").read_text().split()]
     general, prompt = recipe.general(), _best_prompt(recipe)
     systems = {
         "general": _from_photos(recipe, general, keys),
