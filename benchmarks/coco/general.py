@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from benchmarks.bundling import bundle
 from benchmarks.coco import sentences
@@ -22,7 +21,7 @@ TRAINING_PHOTOS, COCO_SENTENCES = 12_000, 18_000
 ALONE = 8000
 """The number of sentences that the model without captioned photos learns from."""
 RETRIEVED = 4
-"""The number of sentences that label an uncaptioned photo, or that a photo borrows."""
+"""The number of sentences that label each uncaptioned photo."""
 
 CROSS_ENTROPY = {
     "epochs": 5,
@@ -33,13 +32,7 @@ CROSS_ENTROPY = {
     "learning_rate": 2e-3,
     "weight_decay": 0.2,
 }
-SELF_CRITICAL = {
-    "epochs": 0,
-    "self_critical_epochs": 1,
-    "self_critical_rate": 1e-4,
-    "batch_size": 32,
-    "max_length": 20,
-}
+SELF_CRITICAL = {"epochs": 0, "self_critical_epochs": 2, "max_length": 20}
 TEXT_ALONE = {"self_critical_epochs": 0}
 
 FAST: dict[str, Any] = {"precision": "int8" if onednn.has_int8() else None}
@@ -91,34 +84,24 @@ class Recipe:
     @cached_property
     def labelled(self) -> list[Row]:
         """The uncaptioned photos, each with the COCO sentences that SigLIP 2 finds nearest."""
+        store, (texts, _) = FeatureStore(self.features), self.texts
         keys = sorted(photo.name for photo in (self.data / "uncaptioned").iterdir())
-        texts, _ = self.texts
-        nearest = _nearest(self._summaries(keys), self._vectors(texts), RETRIEVED)
+        photos = np.stack([store.read(key).regions.summary for key in keys])
+        vectors = self._vectors(texts)
+        first, second = (it.astype(np.float32) for it in (photos, vectors))
+        similarities = first @ (second / np.linalg.norm(second, axis=1, keepdims=True)).T
+        nearest = (-similarities).argsort(axis=1, kind="stable")[:, :RETRIEVED]
         return [
             {"image": key, "split": "train", "captions": [texts[place] for place in places]}
             for key, places in zip(keys, nearest, strict=True)
-        ]
-
-    @cached_property
-    def with_neighbours(self) -> list[Row]:
-        """The training photos, where one with a single caption borrows from those most like it.
-        A reward from one reference is mostly noise, and the model has learnt that one by heart."""
-        rows = self.split("train")
-        summaries = self._summaries([row["image"] for row in rows])
-        summaries -= summaries.mean(axis=0)
-        nearest = _nearest(summaries, summaries, 1 + RETRIEVED)  # the first is the photo itself
-        return [
-            row | {"captions": [rows[place]["captions"][0] for place in places]}
-            if len(row["captions"]) == 1
-            else row
-            for row, places in zip(rows, nearest, strict=True)
         ]
 
     def general(self) -> Path:
         real, made_up = self.texts
         photos = self.split("train") + self.labelled
         base = self._train("cross-entropy", photos, real + made_up, CROSS_ENTROPY)
-        photos = self.with_neighbours + self.labelled
+        # A reward from one reference is mostly noise.
+        photos = [row for row in photos if len(row["captions"]) > 1]
         tuned = self._train("self-critical", photos, made_up[::4], SELF_CRITICAL, base)
         return bundle(tuned, self.work / "runs/general", no_repeat_ngram=2)
 
@@ -126,10 +109,6 @@ class Recipe:
         """A model that has seen no captioned photo."""
         captions = (self.data / "text_only.txt").read_text().splitlines()
         return self._train("text-alone", [], [*map(sentences.tidy, captions[:ALONE])], TEXT_ALONE)
-
-    def _summaries(self, keys: Sequence[str]) -> np.ndarray:
-        store = FeatureStore(self.features)
-        return np.array([store.read(key).regions.summary for key in keys], np.float32)
 
     def _vectors(self, texts: Sequence[str]) -> np.ndarray:
         view = FeatureStore(self.features).info(VIEW)
@@ -152,10 +131,3 @@ class Recipe:
         settings = {"views": VIEW, **settings}
         train(features, captions, out, text=text, config="small", settings=settings, init=init)
         return out
-
-
-def _nearest(queries: np.ndarray, vectors: np.ndarray, count: int) -> list[list[int]]:
-    """Return the places of the `vectors` that have the highest cosines to each query."""
-    units = torch.nn.functional.normalize(torch.from_numpy(vectors).float())
-    parts = torch.from_numpy(queries).split(1000)
-    return torch.cat([(part @ units.T).topk(count).indices for part in parts]).tolist()
