@@ -70,5 +70,5 @@ class HubBackbone(GridView):
 
 def load(request: ViewRequest) -> HubBackbone:
     view = HubBackbone(request, "facebook/dinov2-small", {"config": _DINOV2_SMALL, **IMAGENET})
-    view.takes_int8, view.conversion = True, {"transformer": True}
+    view.takes_int8, view.conversion = True, {"transformer": True, "fused_in_bf16": True}
     return view

@@ -54,7 +54,7 @@ def speed_up(
             with _noting_ranges(fast) if converter.smooths else nullcontext():
                 expected = probe(fast)
             converter.convert(fast)
-            if converter.transformer and converter.packs and converter.dtype != torch.float32:
+            if converter.unfuses_attention:
                 fast.forward = partial(UnfusedAttention(), fast.forward)
             with autocast(converter.device, converter.float_type):
                 error = recognition.relative_error(probe(fast), expected)
@@ -97,6 +97,8 @@ class Converter:
     transformer: bool = False
     """Whether it is a Transformer whose features are known to survive int8 products and bf16
     attention weights."""
+    fused_in_bf16: bool = False
+    """Whether such a Transformer keeps torch's attention in bf16, which is slower but finer."""
     usual_rows: int = 2048
     """About how many rows a linear layer meets at once, which guides the layout of its weights."""
 
@@ -108,6 +110,11 @@ class Converter:
     def smooths(self) -> bool:
         """Whether linear layers are quantised, for the ranges of the inputs that a probe gave."""
         return self.transformer and self.dtype == torch.int8
+
+    @property
+    def unfuses_attention(self) -> bool:
+        keeps = self.dtype == torch.float32 or (self.dtype == torch.bfloat16 and self.fused_in_bf16)
+        return self.transformer and self.packs and not keeps
 
     @property
     def float_type(self) -> torch.dtype:

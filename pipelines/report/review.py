@@ -66,7 +66,7 @@ def write_review(
 
     unscored = [] if captions.split else evaluation.unmatched
     skipped = [Skipped(str(key), "it lacks references, or a readable photo") for key in unscored]
-    rows = []
+    rows: list[dict[str, Any]] = []
     for row in evaluation.per_image():
         if (key := row["image"]) in pictured:
             texts = evaluation.references.get(key, ())
