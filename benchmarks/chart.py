@@ -28,7 +28,7 @@ def main(reports: tuple[Path, ...], out: Path) -> None:
             axes.plot(*point, "o", markersize=8)
             label = f"{system}, {rate['precision']}"
             axes.annotate(label, point, xytext=(0, 9), textcoords="offset points", ha="center")
-    axes.set(xscale="log", xlim=(0.2, 60), ylim=(0, 150))
+    axes.set(xscale="log", xlim=(0.12, 60), ylim=(0, 150))
     axes.set_xticks(ticks := [0.3, 1, 3, 10, 30], list(map(str, ticks)))
     axes.set(xlabel="Photos a second, at the fastest precision", ylabel="CIDEr on COCO photos")
     axes.grid(alpha=0.25)
