@@ -150,9 +150,7 @@ def _check_training(training: Mapping[str, Any], precision: str | None) -> None:
         raise InputError("The pipeline trains, which int8 cannot. Use --precision bf16 or fp32.")
     preset, chosen = read_config(training["config"])
     Settings.over(preset or "small", chosen | training["settings"])
-    for flag, paths in {
-        "glove": [training["glove"]],
-        "init": find_models(training["init"] or ()),
-    }.items():
-        if missing := [path for path in paths if path and not path.exists()]:
-            raise InputError(f"--{flag} {missing[0]} does not exist.")
+    init = training["init"] and find_models(training["init"])[0]
+    for flag, path in (("glove", training["glove"]), ("init", init)):
+        if path is not None and not path.exists():
+            raise InputError(f"--{flag} {path} does not exist.")

@@ -43,6 +43,16 @@ def matching_model(models: Sequence[SavedModel], stores: Sequence[Path]) -> Save
     return general
 
 
+def photos_of(results: Collection[Key], photos: Collection[str]) -> dict[Key, str]:
+    """Pair the keys of results with those of photos, or raise an error if none pairs."""
+    if not (found := match_keys(results, photos)):
+        raise InputError(
+            f"No result matches a photo. The results are for {show_keys(results)}; the photos are "
+            f"{show_keys(photos)}."
+        )
+    return found
+
+
 class MatchScorer:
     def __init__(
         self, model: SavedModel, source: PhotoSource | StoreSource, hardware: Hardware
@@ -96,11 +106,7 @@ class PhotoMatcher:
     def photos(self, keys: Collection[Key]) -> dict[Key, str]:
         source = self._source
         known = source.keys if isinstance(source, StoreSource) else self._files
-        if not (found := match_keys(keys, known)):
-            raise InputError(
-                f"No result matches a photo. The results are for {show_keys(keys)}; the photos "
-                f"are {show_keys(known)}."
-            )
+        found = photos_of(keys, known)
         new = [key for key in found.values() if key not in self._summaries]
         if isinstance(source, StoreSource):
             items = source.read(new)

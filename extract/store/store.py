@@ -165,8 +165,11 @@ class FeatureStore:
     def complete_keys(self, views: Sequence[str], among: list[str] | None = None) -> list[str]:
         """Return what `keys` does, but leave out images in damaged shards instead of raising."""
         tables = [self.table(view) for view in views]
-        keys = (among or sorted(tables[0].rows)) if tables else []
-        for table in tables:
+        if not tables:
+            return []
+        first = tables[0].rows
+        keys = sorted(first) if among is None else [key for key in among if key in first]
+        for table in tables[1:]:
             keys = [key for key in keys if key in table.rows]
         if len(tables) < 2 or not keys:
             return keys

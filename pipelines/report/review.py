@@ -14,13 +14,12 @@ from extract.images.decode import UnreadableImage
 from extract.images.listing import ImageFile
 from extract.images.pool import decode_ahead
 from extract.resize import Resize
-from multiview_core.errors import InputError
-from multiview_core.files.keys import match_keys, show_keys
+from multiview_core.files.keys import show_keys
 from multiview_core.jobs.cores import check_workers, usable_cores
 from multiview_core.jobs.progress import tracked
 from multiview_core.jobs.skipped import Skipped, write_skipped
 from multiview_core.speed.hardware import Hardware
-from pipelines.matching import PhotoMatcher
+from pipelines.matching import PhotoMatcher, photos_of
 from pipelines.report.page import check_replaceable, write_page
 from pipelines.report.pictures import thumbnail
 
@@ -51,11 +50,7 @@ def write_review(
     metrics = choose(metrics or (WITH_REFERENCES if captions.wanted else [MATCH]))
     written = read_results(results, whole_sidecars=True)
     files = {photo.key: photo for photo in photos}
-    if not (pictured := match_keys(written, files)):
-        raise InputError(
-            f"No result matches a photo. The results are for {show_keys(written)}; the photos are "
-            f"{show_keys(files)}."
-        )
+    pictured = photos_of(written, files)
     if uncaptioned := sorted(files.keys() - pictured.values()):
         log.info("Photos with no result: %d (%s)", len(uncaptioned), show_keys(uncaptioned))
     references = captions.read() if captions.wanted or metrics != [MATCH] else None
