@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 SMALLEST_FOR_ONEDNN = 2**24
 """Below this many multiplications, preparing a kernel for a new shape costs more than it saves."""
 FEW_QUERIES = 8
-_DROPOUT_LEVELS = 2**16
+_SHORTEST_MASK = 2**22
 _WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 """cuDNN's attention builds a plan for each new shape, and ours change with every batch."""
 
@@ -120,14 +120,20 @@ class CpuDropout(nn.Dropout):
 
 
 def drop(values: Tensor, share: float) -> Tensor:
-    """Apply dropout. On a CPU this draws one number for four elements, where torch draws four."""
+    """Apply dropout. Random numbers are slow on a CPU, so there the mask is a window on a long,
+    fixed one, and only the window's place is drawn. The backward pass then keeps no mask either."""
     if not (share and values.is_cpu):
         return F.dropout(values, share)
-    count, levels = values.numel(), _DROPOUT_LEVELS
-    dropped = min(round(share * levels), levels - 1)
-    bits = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-    kept = bits.view(torch.int16)[:count].ge_(dropped - levels // 2)
-    return values * kept.view(values.shape).to(values.dtype).mul_(levels / (levels - dropped))
+    count = values.numel()
+    mask = _long_mask(max(_SHORTEST_MASK, 2 << count.bit_length()), share, values.dtype)
+    start = int(torch.randint(len(mask) // 2, ()))
+    return values * mask[start : start + count].view(values.shape)
+
+
+@lru_cache(maxsize=16)
+def _long_mask(length: int, share: float, dtype: torch.dtype) -> Tensor:
+    generator = torch.Generator().manual_seed(length)
+    return torch.empty(length, dtype=dtype).bernoulli_(1 - share, generator=generator) / (1 - share)
 
 
 class CpuAttention(Attention):

@@ -18,6 +18,7 @@ from caption.decoding.beam import beam_search
 from caption.decoding.rules import MOST_HYPOTHESES, DecodingConfig, Hypothesis
 from caption.decoding.sampling import sample
 from caption.models.interface import Captioner
+from caption.speed.cross_entropy import cross_entropy
 from caption.training.corpus import EncodedCorpus
 from caption.training.loading import Batch
 from caption.training.microbatches import Microbatch
@@ -69,9 +70,7 @@ class CrossEntropy:
     def __call__(self, network: Captioner, batch: Batch, seed: int) -> Outcome:
         network.train()
         scored = network.score(network.encode(batch.views), batch.captions)
-        loss = F.cross_entropy(
-            scored.logits, batch.captions.targets, label_smoothing=self.label_smoothing
-        )
+        loss = cross_entropy(scored.logits, batch.captions.targets, self.label_smoothing).mean()
         losses = {"loss": sum(scored.losses.values(), loss), **scored.losses}
         return Outcome(len(batch.captions.targets), losses)
 
@@ -108,10 +107,10 @@ class SelfCritical:
             CaptionBatch.of(targets, tokenizer.boundary, TRAINING_MULTIPLE), device
         )
         scored = network.score(encoded, captions)
-        logits = scored.logits.float()
-        logits[:, tokenizer.unwritten] = -torch.inf  # the tokens that sampling forbids
+        logits = scored.logits.detach()  # what sampling forbids gets no gradient in any case
+        logits[:, tokenizer.unwritten] = -torch.inf
         logits[:, tokenizer.boundary].masked_fill_(captions.position == 0, -torch.inf)
-        surprise = F.cross_entropy(logits, captions.targets, reduction="none")
+        surprise = cross_entropy(scored.logits, captions.targets)
         loss = (surprise * advantages.flatten()[captions.caption_of]).mean()
         reward = torch.tensor(rewards.mean(), dtype=torch.float32, device=device)
         losses = {"loss": sum(scored.losses.values(), loss), **scored.losses}
