@@ -110,6 +110,13 @@ class Recipe:
         captions = (self.data / "text_only.txt").read_text().splitlines()
         return self._train("text-alone", [], [*map(sentences.tidy, captions[:ALONE])], TEXT_ALONE)
 
+    def training_file(self, name: str, photos: Iterable[Row]) -> Path:
+        """Write a captions file of these training photos and the `val` split."""
+        tidied = [row | {"captions": list(map(sentences.tidy, row["captions"]))} for row in photos]
+        path = self.work / f"{name}.jsonl"
+        path.write_text("".join(json.dumps(row) + "\n" for row in tidied + self.split("val")))
+        return path
+
     def _vectors(self, texts: Sequence[str]) -> np.ndarray:
         view = FeatureStore(self.features).info(VIEW)
         return text_vectors(view, texts, Hardware.choose(None, **FAST))
@@ -123,9 +130,7 @@ class Recipe:
         init: Path | None = None,
     ) -> Path:
         features, out = self.features, self.work / "runs" / name
-        captions, text = self.work / f"{name}.jsonl", self.work / f"{name}.txt"
-        tidied = [row | {"captions": list(map(sentences.tidy, row["captions"]))} for row in photos]
-        captions.write_text("".join(json.dumps(row) + "\n" for row in tidied + self.split("val")))
+        captions, text = self.training_file(name, photos), self.work / f"{name}.txt"
         text.write_text("\n".join(texts))
         self._vectors(texts)  # training would compute them in its own, slower precision
         settings = {"views": VIEW, **settings}
