@@ -13,13 +13,19 @@ from caption.text.scoring import tokenize
 from pipelines import caption_images, extract_features, train
 
 SIGLIP, DINO, DETR = "siglip2", "dinov2-s", "detr-r50"
-DETECTIONS: dict[str, Any] = {"image_sizes": {DETR: "224x224"}, "max_boxes": 36}
-# dinov2-s gets the 7×7 cells of siglip2, so that the two are aligned in the UMV store too.
-VIEWS: dict[str, dict[str, Any]] = {SIGLIP: {}, DINO: {"grid_sizes": {DINO: 7}}, DETR: DETECTIONS}
+BLURRED = "hf:facebook/dinov2-small"
+"""The network of dinov2-s under another name. On fewer pixels, it is about as strong as DETR."""
+IMAGE_SIZES = {DETR: "224x224", BLURRED: "98"}
+# The other grids get the 7×7 cells of siglip2, so that they are aligned in the UMV store too.
+GRID_SIZES = {DINO: 7, BLURRED: 7}
+MAX_BOXES = 36
 
 ROWS: dict[str, tuple[Sequence[str], str, int]] = {
-    DINO: ([DINO], "single", 2),
     DETR: ([DETR], "single", 2),
+    "blurred": ([BLURRED], "single", 2),
+    "amv-equal": ([DETR, BLURRED], "amv", 2),
+    "umv-equal": ([BLURRED, DETR], "umv", 2),
+    DINO: ([DINO], "single", 2),
     "amv-pair": ([DETR, DINO], "amv", 2),
     "umv-pair": ([DINO, DETR], "umv", 2),
     SIGLIP: ([SIGLIP], "single", 1),
@@ -42,16 +48,16 @@ def table(recipe: Recipe) -> str:
     rows, pooled = [], {}
     for row, (views, _, seeds) in ROWS.items():
         each = [_measure(recipe, row, seed) for seed in range(seeds)]
-        pooled[row] = {
+        pooled[tuple(views)] = scores = {
             name: Statistic(sum(it[name].counts for it in each), each[0][name].formula)
             for name in COMPARED
         }
         gains = ["" for _ in COMPARED]
         if len(views) > 1:
-            best = max((pooled[view] for view in views), key=lambda it: it["CIDEr"].score)
-            gains = [str(Difference.between(pooled[row][it], best[it])) for it in COMPARED]
+            best = max((pooled[(view,)] for view in views), key=lambda it: it["CIDEr"].score)
+            gains = [str(Difference.between(scores[it], best[it])) for it in COMPARED]
         seeded = ", ".join(f"{it['CIDEr'].score:.1f}" for it in each)
-        rows.append([row, *(it.score for it in pooled[row].values()), seeded, *gains])
+        rows.append([row, *(it.score for it in scores.values()), seeded, *gains])
     gained = [f"Gain in {name}" for name in COMPARED]
     return markdown(["test", *COMPARED, "CIDEr of each seed", *gained], rows)
 
@@ -77,10 +83,15 @@ def _test_captions(recipe: Recipe, row: str, seed: int) -> Path:
 
 def _features(recipe: Recipe, views: Sequence[str], encoder: str) -> Path:
     if encoder == "amv" and views[0] == DETR:  # the other views pool their features in its boxes
-        out = recipe.work / "features-amv"
-        extract_features(recipe.photos, out, backbones=views, mode="amv", **DETECTIONS, **FAST)
-        return out
-    out = recipe.work / "features"
-    for view in views:
-        extract_features(recipe.photos, out, backbones=[view], mode="umv", **VIEWS[view], **FAST)
+        out, mode, jobs = recipe.work / "features-amv", "amv", [views]
+    else:
+        out, mode, jobs = recipe.work / "features", "umv", [[view] for view in views]
+    for job in jobs:
+        options: dict[str, Any] = {
+            "image_sizes": {view: IMAGE_SIZES[view] for view in job if view in IMAGE_SIZES},
+            "grid_sizes": {job[0]: GRID_SIZES[job[0]]} if job[0] in GRID_SIZES else {},
+        }
+        if DETR in job:
+            options["max_boxes"] = MAX_BOXES
+        extract_features(recipe.photos, out, backbones=job, mode=mode, **options, **FAST)
     return out
