@@ -15,6 +15,7 @@ def test_losses_and_gradients_are_torchs_across_blocks(dtype, smoothing):
         logits[:, 0] = -torch.inf
     logits, targets = logits.requires_grad_(), torch.randint(1, 5000, [130])
     found = cross_entropy(logits, targets, smoothing)
-    expected = F.cross_entropy(logits.float(), targets, reduction="none", label_smoothing=smoothing)
+    exact = logits.double()  # with smoothing, torch's gradient in fp32 can be off by 2e-5
+    expected = F.cross_entropy(exact, targets, reduction="none", label_smoothing=smoothing).float()
     assert_close(found, expected)
     assert_close(*(torch.autograd.grad(loss, logits, weights)[0] for loss in (found, expected)))
