@@ -77,6 +77,8 @@ def pack_linear(weight: Tensor, usual_rows: int) -> Tensor:
     """Lay [O, I] out for the product. The result serves any number of rows."""
     if weight.dtype == torch.int8:
         return torch.ops.onednn.qlinear_prepack(weight, [usual_rows, weight.shape[1]])
+    if weight.dtype == torch.float32 and usual_rows > 512 and not _has("avx512"):
+        return weight.detach().contiguous()  # for many rows, AVX2's packed product is the slower
     return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), usual_rows)
 
 
