@@ -54,7 +54,7 @@ ENV PATH=/opt/env/bin:$PATH \
 WORKDIR /out
 USER 1000:1000
 # tini reaps the workers of a killed parent. -P keeps files in /out from being imported.
-ENTRYPOINT ["tini", "--", "python", "-P", "-m", "pipelines.container"]
+ENTRYPOINT ["tini", "--", "python", "-P", "-m", "pipelines.commands.container"]
 CMD []
 COPY --from=dependencies /opt/env /opt/env
 COPY --from=project /project/opt/env /opt/env

@@ -58,7 +58,7 @@ env: .venv/.installed
 # Once `make env` has run, the demo uses that install.
 demo:
 	@$(MAKE) --silent $$(test -f .venv/.created && echo env || echo .venv/.demo-installed)
-	"$(BIN)/python" -m pipelines.demo demo
+	"$(BIN)/python" -m pipelines.commands.demo demo
 
 test: env
 	$(PYTEST)
@@ -79,7 +79,7 @@ test-wheel:
 		--upgrade --upgrade-strategy eager "$$(ls *.whl)[demo]"
 	$(WHEEL_PYTHON) -m pip freeze | grep -E '^(torch|torchvision|transformers|timm)=='
 	mkdir "$(WHEEL_TEST)/work" && cp -R tests pyproject.toml "$(WHEEL_TEST)/work"
-	cd "$(WHEEL_TEST)/work" && $(WHEEL_PYTHON) -m pipelines.demo
+	cd "$(WHEEL_TEST)/work" && $(WHEEL_PYTHON) -m pipelines.commands.demo
 	cd "$(WHEEL_TEST)/work" && $(WHEEL_PYTHON) -m pytest $(WHEEL_TESTS)
 
 lint: env

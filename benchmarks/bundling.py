@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from caption.saved_model import WEIGHTS_NAME, SavedModel, write_tensors
+from caption.saving.saved_model import WEIGHTS_NAME, SavedModel, write_tensors
 from multiview_core.speed.hardware import CPU
 
 

@@ -12,7 +12,7 @@ from pipelines import train
 def data_wait(megabytes: int) -> float:
     """With the preset `small`, whose quick steps leave the least time to read the paper's
     features. The store is newly written, and so may be in the system's cache."""
-    log, heard = logging.getLogger("caption.training.job"), BufferingHandler(100)
+    log, heard = logging.getLogger("caption.training.run"), BufferingHandler(100)
     level, propagate = log.level, log.propagate
     log.addHandler(heard)
     log.setLevel(logging.INFO)

@@ -20,7 +20,7 @@ from benchmarks.harness import Report, batched, benchmark, best_of, in_turn, rat
 from benchmarks.plain import Plain
 from benchmarks.precision import available
 from benchmarks.standard import TOKENIZER
-from caption.captioning import CaptionWriter, Features, SamplingOptions
+from caption.inference.writer import CaptionWriter, Features, SamplingOptions
 from multiview_core.speed.hardware import CPU, DTYPES
 
 PREDICTIONS = 1 + (standard.STEPS - 1) * standard.BEAM

@@ -18,7 +18,7 @@ from torchvision.ops import roi_pool
 from benchmarks.harness import Contender, Report, benchmark, in_turn
 from benchmarks.precision import available, cosines
 from benchmarks.scenes import photograph
-from extract.extractor import Extracted, Extractor, Task
+from extract.extraction.extractor import Extracted, Extractor, Task
 from extract.images.decode import decode_file
 from extract.images.listing import ImageFile
 from extract.store.record import Regions

@@ -18,7 +18,7 @@ from multiview_core.speed.hardware import Hardware
 from pipelines import extract_features
 from pipelines.commands import options
 from pipelines.commands.base import Command
-from pipelines.matching import VIEW, PhotoMatcher
+from pipelines.models.matching import VIEW, PhotoMatcher
 from pipelines.report.review import write_review
 
 SWAPPED, WORST = 100, 150

@@ -12,7 +12,7 @@ import click
 import numpy as np
 import torch
 
-from extract.extractor import Extractor, Task
+from extract.extraction.extractor import Extractor, Task
 from extract.images.decode import Decoded, decode_file
 from extract.images.listing import list_images
 from extract.store.record import Regions

@@ -23,7 +23,7 @@ from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
 from pipelines import extract_features, train
 from pipelines.commands.base import Command
-from pipelines.demo import draw_scenes, write_captions
+from pipelines.commands.demo import draw_scenes, write_captions
 
 PHOTOS, RECORDS = (2_000, 20_000), 1_000_000
 

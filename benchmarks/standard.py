@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from caption.decoding.rules import DecodingConfig
-from caption.inputs import InputConfig, ModelInputs
+from caption.models.inputs import InputConfig, ModelInputs
 from caption.models.transformer import TransformerConfig
-from caption.saved_model import ModelSpec, SavedModel
+from caption.saving.saved_model import ModelSpec, SavedModel
 from caption.text.words import Words
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record, Regions

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from benchmarks.harness import Contender, Report, benchmark, best_of, in_turn
-from caption.inputs import InputConfig, ModelInputs, read_records
+from caption.models.inputs import InputConfig, ModelInputs, read_records
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore

@@ -18,8 +18,8 @@ from benchmarks.data_wait import data_wait
 from benchmarks.harness import Contender, Report, batched, benchmark, best_of, in_turn
 from benchmarks.plain import Plain, stock_tensors
 from benchmarks.standard import TOKENIZER
-from caption.batches import TRAINING_MULTIPLE, CaptionBatch
 from caption.decoding.rules import DecodingConfig, Hypothesis
+from caption.models.batches import TRAINING_MULTIPLE, CaptionBatch
 from caption.models.interface import Captioner
 from caption.speed.training import speed_up_training
 from caption.training.corpus import EncodedCorpus

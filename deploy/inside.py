@@ -44,7 +44,7 @@ def write_inputs(folder: Path) -> None:
     import torch
 
     from extract.views.bottom_up import DETECTORS
-    from pipelines.demo import draw_scenes, write_captions
+    from pipelines.commands.demo import draw_scenes, write_captions
 
     write_captions(folder / "captions.csv", draw_scenes(folder / "scenes", 6))
     write_captions(folder / "references.csv", draw_scenes(folder / "photos", 3, seed=1))

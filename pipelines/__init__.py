@@ -7,14 +7,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from caption.captioning import Caption
+    from caption.inference.writer import Caption
     from extract.store.store import FeatureStore
     from multiview_core.errors import InputError, JobError
-    from pipelines.captioning.job import caption_images
-    from pipelines.captioning.model import load_model
-    from pipelines.evaluation import evaluate
-    from pipelines.extraction import extract_features
-    from pipelines.training import train
+    from pipelines.jobs.captioning import caption_images
+    from pipelines.jobs.evaluation import evaluate
+    from pipelines.jobs.extraction import extract_features
+    from pipelines.jobs.training import train
+    from pipelines.models.loaded import load_model
 
 __all__ = [
     "Caption",
@@ -29,15 +29,15 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Caption": "caption.captioning",
+    "Caption": "caption.inference.writer",
     "FeatureStore": "extract.store.store",
     "InputError": "multiview_core.errors",
     "JobError": "multiview_core.errors",
-    "caption_images": "pipelines.captioning.job",
-    "evaluate": "pipelines.evaluation",
-    "extract_features": "pipelines.extraction",
-    "load_model": "pipelines.captioning.model",
-    "train": "pipelines.training",
+    "caption_images": "pipelines.jobs.captioning",
+    "evaluate": "pipelines.jobs.evaluation",
+    "extract_features": "pipelines.jobs.extraction",
+    "load_model": "pipelines.models.loaded",
+    "train": "pipelines.jobs.training",
 }
 
 

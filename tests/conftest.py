@@ -7,8 +7,8 @@ import pytest
 from hypothesis import settings
 
 from multiview_core.speed import PRECISION_VARIABLE
-from pipelines import console
-from pipelines.demo import draw_scenes, write_captions
+from pipelines.commands.demo import draw_scenes, write_captions
+from pipelines.process import console
 from tests import support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -95,7 +95,7 @@ def photos(tmp_path, monkeypatch, trained):
 @pytest.fixture(scope="session")
 def general():
     """Skip a test that needs the default model, where its view's weights cannot be had."""
-    from pipelines.default_model import bundled_model
+    from pipelines.models.default import bundled_model
 
     if bundled_model().name != "general":
         pytest.skip("needs the weights of siglip2 from the Hugging Face hub")

@@ -14,9 +14,9 @@ _CONTEXT.set_forkserver_preload(
     [
         "tests.jobs",
         "extract.views.timm_backbone",
-        "extract.job",
-        "caption.training.job",
-        "pipelines.captioning.job",
+        "extract.extraction.job",
+        "caption.training.run",
+        "pipelines.jobs.captioning",
     ]
 )
 

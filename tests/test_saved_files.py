@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from caption.data.results import read_results
-from extract.boxes import read_boxes
+from extract.extraction.boxes import read_boxes
 from extract.images.listing import list_images
 from multiview_core.errors import InputError
 

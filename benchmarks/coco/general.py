@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.bundling import bundle
 from benchmarks.coco import sentences
-from extract.text_vectors import text_vectors
+from extract.views.text_vectors import text_vectors
 from multiview_core.speed import onednn
 from multiview_core.speed.hardware import Hardware
 from pipelines import FeatureStore, extract_features, train

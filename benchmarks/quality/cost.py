@@ -10,9 +10,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.quality.experiment import Experiment, history
-from caption.batches import CaptionBatch
-from caption.inputs import read_records
-from caption.saved_model import ModelSpec
+from caption.models.batches import CaptionBatch
+from caption.models.inputs import read_records
+from caption.saving.saved_model import ModelSpec
 from pipelines import FeatureStore
 
 IMAGES, COUNTED_IMAGES = 480, 64

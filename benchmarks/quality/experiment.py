@@ -13,7 +13,8 @@ from caption.data import CaptionedImage, read_captions
 from caption.training.run_folder import METRICS_NAME
 from caption.training.settings import Settings
 from extract.images.listing import list_images
-from pipelines import FeatureStore, caption_images, evaluate, extract_features, model_names, train
+from pipelines import FeatureStore, caption_images, evaluate, extract_features, train
+from pipelines.models import locating as model_names
 
 DINO, SIGLIP, DETR = "dinov2-s", "hf:google/siglip-base-patch16-224", "detr-r50"
 PIXELS = "pixels"

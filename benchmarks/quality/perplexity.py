@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from benchmarks.quality.experiment import Experiment
-from caption.saved_model import SavedModel
+from caption.saving.saved_model import SavedModel
 from caption.training.corpus import Corpus
 from caption.training.loading import Loader
 from caption.training.microbatches import Microbatch

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from caption import checks
 from caption.text.tokenizer import Tokenizer
 from multiview_core.errors import InputError
+from multiview_core.settings import checks
 
 MOST_HYPOTHESES, MOST_WORDS = 10_000, 10_000
 

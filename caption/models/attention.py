@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from caption.batches import Packing
+from caption.models.batches import Packing
 from caption.models.interface import Maps
 
 

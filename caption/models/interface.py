@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from caption.batches import CaptionBatch, RegionBatch
-from caption.inputs import ModelInputs
+from caption.models.batches import CaptionBatch, RegionBatch
+from caption.models.inputs import ModelInputs
 from caption.text.tokenizer import Tokenizer
 
 Maps = dict[tuple[str, int], Tensor]

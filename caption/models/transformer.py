@@ -12,15 +12,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from caption import checks
-from caption.batches import CaptionBatch, Packing, RegionBatch
-from caption.decoding.caches import Remember, cached_decoder
-from caption.inputs import ModelInputs
 from caption.models.attention import AddNorm, Attention, FeedForward, KeyValues
+from caption.models.batches import CaptionBatch, Packing, RegionBatch
+from caption.models.caches import Remember, cached_decoder
+from caption.models.inputs import ModelInputs
 from caption.models.interface import Architecture, Captioner, Decoder, Maps, Scored
 from caption.models.words import LstmOrder, PositionalOrder, word_vectors
 from caption.text.tokenizer import Tokenizer
 from multiview_core.errors import InputError
+from multiview_core.settings import checks
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from caption.batches import RegionBatch, to_device
 from caption.models.attention import Attention, KeyValues
+from caption.models.batches import RegionBatch, to_device
 from caption.models.interface import Captioner, Decoder, Maps
 from caption.models.transformer import MultimodalTransformer
 from caption.models.words import LstmOrder

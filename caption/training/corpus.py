@@ -12,11 +12,11 @@ from typing import Literal
 
 import numpy as np
 
-from caption import checks
 from caption.data import CaptionedImage
 from caption.text.scoring import tokenize
 from caption.text.tokenizer import Tokenizer
 from multiview_core.errors import InputError
+from multiview_core.settings import checks
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from caption.models.interface import Captioner
-from caption.saved_model import ModelSpec, SavedModel, architecture_name
+from caption.saving.saved_model import ModelSpec, SavedModel, architecture_name
 from caption.training.settings import Settings
 from caption.training.text import Vectors
 from extract.store.store import FeatureStore

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import torch
 
-from caption.batches import TRAINING_MULTIPLE, CaptionBatch, RegionBatch, pinned, to_device
-from caption.inputs import read_records
-from caption.saved_model import ModelSpec
+from caption.models.batches import TRAINING_MULTIPLE, CaptionBatch, RegionBatch, pinned, to_device
+from caption.models.inputs import read_records
+from caption.saving.saved_model import ModelSpec
 from caption.training.corpus import EncodedCorpus
 from caption.training.microbatches import Microbatch
 from caption.training.region_dropout import RegionDropout

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from caption.saved_model import architecture_name
+from caption.saving.saved_model import architecture_name
 from caption.training.planning import Plan
 from extract.store.record import content_hash
 from multiview_core.files.atomic import write_bytes

@@ -12,11 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from caption import checks
-from caption.batches import TRAINING_MULTIPLE, CaptionBatch, to_device
 from caption.decoding.beam import beam_search
 from caption.decoding.rules import MOST_HYPOTHESES, DecodingConfig, Hypothesis
 from caption.decoding.sampling import sample
+from caption.models.batches import TRAINING_MULTIPLE, CaptionBatch, to_device
 from caption.models.interface import Captioner
 from caption.speed.cross_entropy import cross_entropy
 from caption.training.corpus import EncodedCorpus
@@ -24,6 +23,7 @@ from caption.training.loading import Batch
 from caption.training.microbatches import Microbatch
 from caption.training.reward import Reward
 from multiview_core.errors import InputError
+from multiview_core.settings import checks
 
 Measures = dict[str, Tensor]
 """Scalars to log, of which `loss` is the one to minimise."""

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from caption.data import CaptionFiles
-from caption.inputs import ModelInputs
+from caption.models.inputs import ModelInputs
 from caption.models.interface import Architecture, Captioner
-from caption.saved_model import ModelSpec, SavedModel
+from caption.saving.saved_model import ModelSpec, SavedModel
 from caption.text.kinds import TOKENIZERS
 from caption.text.scoring import announce_unspaced
 from caption.training.corpus import Corpus

@@ -5,8 +5,8 @@ from itertools import compress
 
 import numpy as np
 
-from caption.batches import RegionBatch
-from caption.inputs import ModelInputs
+from caption.models.batches import RegionBatch
+from caption.models.inputs import ModelInputs
 from caption.training.microbatches import Microbatch
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record, Regions

@@ -10,7 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from caption.saved_model import SPEC_NAME, WEIGHTS_NAME, ModelSpec, read_tensors, write_tensors
+from caption.saving.saved_model import (
+    SPEC_NAME,
+    WEIGHTS_NAME,
+    ModelSpec,
+    read_tensors,
+    write_tensors,
+)
 from multiview_core.errors import InputError
 from multiview_core.files.atomic import write_json
 from multiview_core.files.text import parse_json, read_json, read_text

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from caption import checks
 from multiview_core.errors import InputError
+from multiview_core.settings import checks
 
 
 @dataclass(frozen=True)

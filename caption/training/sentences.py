@@ -13,14 +13,14 @@ from pathlib import Path
 
 import numpy as np
 
-from caption import checks
-from caption.inputs import ModelInputs
+from caption.models.inputs import ModelInputs
 from caption.text.scripts import LETTERS, normalize
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
 from multiview_core.files.text import read_text
+from multiview_core.settings import checks
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,11 @@ from dataclasses import fields as fields_of
 from pathlib import Path
 from typing import Any
 
-from caption import fields
 from caption.decoding.rules import DecodingConfig
-from caption.inputs import InputConfig
-from caption.models import ARCHITECTURES
+from caption.models.inputs import InputConfig
 from caption.models.interface import Architecture
-from caption.saved_model import architecture_name
+from caption.saving.architectures import ARCHITECTURES
+from caption.saving.saved_model import architecture_name
 from caption.training.corpus import WordConfig
 from caption.training.objectives import SelfCriticalConfig
 from caption.training.presets import PRESETS
@@ -21,6 +20,7 @@ from caption.training.sentences import SentenceConfig
 from multiview_core.errors import InputError
 from multiview_core.files.configs import MAX_CONFIG_BYTES, parse_toml, parse_yaml
 from multiview_core.files.text import parse_json, read_text
+from multiview_core.settings import fields
 
 DEFAULT_ARCHITECTURE = "transformer"
 _PARSERS: dict[str, Callable[[str, str], Any]] = {".json": parse_json, ".toml": parse_toml}

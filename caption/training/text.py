@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from caption.saved_model import SavedModel
+from caption.saving.saved_model import SavedModel
 from caption.text.glove import read_glove
 from caption.text.kinds import TOKENIZERS
 from caption.text.scripts import UNSPACED

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from caption.saved_model import WEIGHTS_NAME, read_tensors, write_tensors
+from caption.saving.saved_model import WEIGHTS_NAME, read_tensors, write_tensors
 from caption.speed.training import speed_up_training
 from caption.training.curves import Curves
 from caption.training.distributed import ProcessGroup, Stopped

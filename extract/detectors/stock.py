@@ -21,7 +21,7 @@ from torch import Tensor
 from extract.detectors.attribute_rcnn import AttributeRCNN
 from extract.detectors.config import inference_settings, make_config
 from extract.detectors.selection import or_whole_image, select_regions
-from extract.resize import ImageSize, Resize
+from extract.images.resize import ImageSize, Resize
 from extract.store.record import Regions
 from extract.views.base import Picture, View, ViewRequest
 from multiview_core.errors import InputError

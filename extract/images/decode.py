@@ -19,7 +19,7 @@ from pillow_heif import HeifImageFile, get_file_mimetype
 from extract.images.depth import describe_samples, is_deep, load_deep
 from extract.images.listing import FOREIGN_SUFFIX, RAW_SUFFIX, SIGNATURE
 from extract.images.location import parse_location, source_file
-from extract.resize import Resize
+from extract.images.resize import Resize
 from extract.store.record import SourceFile, content_hash
 from multiview_core.files.parquet import is_parquet_name, read_embedded
 from multiview_core.files.tars import UnreadableMember

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from extract.images.decode import Decoded, UnreadableImage, decode_bytes, decode_file, decode_image
-from extract.resize import Resize
+from extract.images.resize import Resize
 from multiview_core.files.paths import PathName
 
 Photo = PathName | Image.Image | np.ndarray | torch.Tensor | bytes | bytearray | IO[bytes]

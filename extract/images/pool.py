@@ -18,7 +18,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from extract.images.decode import Decoded, UnreadableImage
-from extract.resize import Resize
+from extract.images.resize import Resize
 from multiview_core.errors import JobError
 
 PREFETCH_BYTES = 256 << 20

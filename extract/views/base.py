@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from extract.resize import MAX_SIDE, ImageSize, Resize
+from extract.images.resize import MAX_SIDE, ImageSize, Resize
 from extract.store.record import Regions
 from multiview_core.errors import InputError
 from multiview_core.speed.conversion import Converter, speed_up

@@ -4,8 +4,8 @@ from functools import partial
 
 from extract.detectors.caffe_rcnn import CaffeRCNN
 from extract.detectors.lxmert_rcnn import LxmertRCNN
-from extract.detectors.published import Published, PublishedView
 from extract.views.base import View, ViewRequest
+from extract.views.published import Published, PublishedView
 
 _SHARE = "https://awma1-my.sharepoint.com/:u:/g/personal/yuz_l0_tn"
 

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torchvision.ops import roi_align
 
-from extract.resize import Resize
+from extract.images.resize import Resize
 from extract.store.record import Regions
 from extract.views.base import Picture, View, ViewRequest
 from multiview_core.errors import InputError

@@ -6,8 +6,8 @@ It stands in for the paper's own X-101, which its authors did not publish.
 from functools import partial
 
 from extract.detectors.grid_rcnn import GridRCNN
-from extract.detectors.published import Published, PublishedView
 from extract.views.base import View, ViewRequest
+from extract.views.published import Published, PublishedView
 
 DETECTORS = {
     "x101": Published(

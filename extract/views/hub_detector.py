@@ -12,7 +12,7 @@ import torch
 from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 from torchvision.ops import box_convert
 
-from extract.resize import Resize
+from extract.images.resize import Resize
 from extract.store.record import Regions
 from extract.views.base import Picture, ViewRequest
 from extract.views.feature_map import IMAGENET, FeatureMapView, pool_boxes

@@ -11,7 +11,8 @@ import click
 
 from multiview_core.errors import InputError, JobError, is_out_of_memory
 from multiview_core.files.keys import controls_as_symbols
-from pipelines import console, process
+from pipelines.process import console
+from pipelines.process import resources as process
 
 log = logging.getLogger(__name__)
 

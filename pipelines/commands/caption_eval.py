@@ -15,7 +15,7 @@ from pipelines.commands import options
 from pipelines.commands.base import Command, finish
 
 if TYPE_CHECKING:
-    from caption.evaluation import Evaluation
+    from caption.metrics.evaluation import Evaluation
 
 
 @click.command("caption-eval", cls=Command)
@@ -52,7 +52,7 @@ def main(results: tuple[str, ...], per_image: Path | None, as_json: bool, **flag
     from caption.data import CaptionFiles, default_captions
     from caption.data.results import read_results
     from caption.metrics import MATCH, choose
-    from pipelines.evaluation import make_evaluator
+    from pipelines.jobs.evaluation import make_evaluator
 
     metrics = choose(flags.pop("metrics"))
     if not flags["captions"] and (metrics != [MATCH] or flags["split"]):

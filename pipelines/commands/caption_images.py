@@ -62,6 +62,6 @@ def main(images: tuple[Path, ...], **arguments: Any) -> None:
     With --out, running the command again continues it. Decoding flags that are left out have
     the values that the model was validated with.
     """
-    from pipelines.captioning.job import caption_images
+    from pipelines.jobs.captioning import caption_images
 
     finish(caption_images(images or None, **arguments).skipped)

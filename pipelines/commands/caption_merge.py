@@ -22,6 +22,6 @@ def main(parts: tuple[Path, ...], out: Path, format: str | None, overwrite: bool
 
     All N must be there, finished, and made with the same model and settings.
     """
-    from pipelines.captioning.merging import merge_captions
+    from pipelines.outputs.merging import merge_captions
 
     finish(merge_captions(parts, out, format, overwrite))

@@ -29,7 +29,7 @@ def main(images: tuple[Path, ...], captions: tuple[Path, ...], out: Path, **flag
     It prints the scores. Running the command again skips the steps that are done.
     """
     from caption.data import default_captions
-    from pipelines.chain import run_pipeline
+    from pipelines.jobs.chain import run_pipeline
 
     result = run_pipeline(
         images or [Path("images")],

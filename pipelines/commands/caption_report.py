@@ -73,7 +73,7 @@ def main(images: tuple[Path, ...], model: tuple[Path, ...], **flags: Any) -> Non
 
     from caption.data import CaptionFiles
     from multiview_core.speed.hardware import Hardware
-    from pipelines.report.job import write_report
+    from pipelines.report.attention import write_report
     from pipelines.report.review import write_review
 
     captions = CaptionFiles.of(**options.take(flags, "captions", "split", *options.COLUMNS))

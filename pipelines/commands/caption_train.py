@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from multiview_core.jobs import progress
-from pipelines import console
 from pipelines.commands import options
 from pipelines.commands.base import Command
+from pipelines.process import console
 
 
 @click.command("caption-train", cls=Command)
@@ -36,7 +36,7 @@ def main(**arguments: Any) -> None:
     Running the command again resumes it. For several GPUs or machines, start it with
     `torchrun --nproc-per-node N --no-python caption-train ...`.
     """
-    from pipelines.training import local_rank, train
+    from pipelines.jobs.training import local_rank, train
 
     if local_rank() is not None and os.environ.get("RANK") != "0":
         _keep_quiet()

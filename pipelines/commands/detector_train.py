@@ -9,9 +9,9 @@ import click
 from extract.detectors.training.options import BACKBONES, PRESETS, TrainingOptions
 from extract.views.registry import require_detectron2
 from multiview_core.errors import InputError
-from pipelines import console
 from pipelines.commands.base import Command, finish
 from pipelines.commands.options import pairs
+from pipelines.process import console
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _EXISTING = click.Path(exists=True, path_type=Path)
@@ -81,7 +81,7 @@ def main(leave_out: tuple[Path, ...], assignments: dict[str, str], **flags: Any)
     overrides = {key.upper(): value.strip() for key, value in assignments.items()}
     options = TrainingOptions(leave_out=_evaluation_images(leave_out), overrides=overrides, **flags)
 
-    from extract.detectors.training.job import train_detector
+    from extract.detectors.training.run import train_detector
     from extract.images.worker import configure_pillow
 
     configure_pillow()

@@ -25,6 +25,6 @@ def main(images: tuple[Path, ...], out: Path, **settings: Any) -> None:
     IMAGES are files, folders or list files, and default to ./images. Running the command again
     continues it, and adds new images and new views.
     """
-    from pipelines.extraction import extract_features
+    from pipelines.jobs.extraction import extract_features
 
     finish(extract_features(images or "images", out, **settings).skipped)

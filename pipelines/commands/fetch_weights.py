@@ -29,7 +29,7 @@ def main(**arguments: Any) -> None:
 
     With none of --backbones, --model and --glove, fetch what the default model needs.
     """
-    from pipelines.fetching import fetch_weights
+    from pipelines.jobs.fetching import fetch_weights
 
     for name, path in fetch_weights(**arguments):
         click.echo(f"{name}\t{path}")

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from caption.explaining import Explanation
-from caption.inputs import ModelInputs
+from caption.inference.explaining import Explanation
+from caption.models.inputs import ModelInputs
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record
 from pipelines.report import pictures

@@ -8,18 +8,18 @@ from typing import Any
 
 from caption.data import CaptionFiles
 from caption.data.results import read_results
-from caption.evaluation import Evaluator
 from caption.metrics import MATCH, choose
+from caption.metrics.evaluation import Evaluator
 from extract.images.decode import UnreadableImage
 from extract.images.listing import ImageFile
 from extract.images.pool import decode_ahead
-from extract.resize import Resize
+from extract.images.resize import Resize
 from multiview_core.files.keys import show_keys
 from multiview_core.jobs.cores import check_workers, usable_cores
 from multiview_core.jobs.progress import tracked
 from multiview_core.jobs.skipped import Skipped, write_skipped
 from multiview_core.speed.hardware import Hardware
-from pipelines.matching import PhotoMatcher, photos_of
+from pipelines.models.matching import PhotoMatcher, photos_of
 from pipelines.report.page import check_replaceable, write_page
 from pipelines.report.pictures import thumbnail
 

@@ -6,13 +6,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from caption import device_check
-from caption.batches import Packing
+from caption.inference import device_check
 from caption.models.attention import Attention
+from caption.models.batches import Packing
 from caption.speed.training import CpuAttention
 from multiview_core.errors import JobError
 from multiview_core.speed.hardware import CPU, gpu_count
-from pipelines import training
+from pipelines.jobs import training
 from tests.caption.models.mock_cuda import Operators
 
 compare = device_check._compare.__wrapped__

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from caption.metrics import METRICS
-from pipelines.evaluation import evaluate
+from pipelines.jobs.evaluation import evaluate
 from tests.caption.coco_oracle import coco_scores, real_captions
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from extract.resize import MIN_SIDE, Resize
+from extract.images.resize import MIN_SIDE, Resize
 
 RESIZE = Resize(600, 1000, "opencv-bilinear", reduced_decoding=False)
 

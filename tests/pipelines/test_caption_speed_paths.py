@@ -7,12 +7,12 @@ from functools import partial
 import pytest
 import torch
 
-from caption.captioning import CaptionWriter, SamplingOptions
 from caption.decoding import workers
-from caption.explaining import explain
-from caption.inputs import read_records
+from caption.inference.explaining import explain
+from caption.inference.writer import CaptionWriter, SamplingOptions
+from caption.models.inputs import read_records
 from caption.models.transformer import MultimodalTransformer
-from caption.saved_model import SavedModel
+from caption.saving.saved_model import SavedModel
 from caption.speed import training
 from caption.training import gradients
 from extract.store.store import FeatureStore

@@ -18,7 +18,7 @@ from PIL import Image
 from caption.data.results import read_results
 from extract.images import decode, identity, pool
 from extract.store.store import FeatureStore
-from pipelines.captioning.journal import Journal
+from pipelines.outputs.journal import Journal
 from tests.jobs import assert_same_captions
 from tests.support import grid_data, lines, run, sets
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from pipelines import container
+from pipelines.commands import container
 from tests.support import lines
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"

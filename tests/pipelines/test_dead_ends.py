@@ -11,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from caption.captioning import CaptionWriter
+from caption.inference.writer import CaptionWriter
 from caption.training.gradients import Gradients
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter

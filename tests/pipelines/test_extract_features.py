@@ -11,7 +11,7 @@ from PIL import Image
 
 from extract.store.store import FeatureStore
 from extract.views.timm_backbone import TimmBackbone
-from pipelines.demo import draw_scenes
+from pipelines.commands.demo import draw_scenes
 from tests.jobs import assert_same_features
 from tests.support import lines, random_resnet, run, start, wait_until
 

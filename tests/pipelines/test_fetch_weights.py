@@ -6,7 +6,7 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 
-from pipelines.training import fetch_glove
+from pipelines.jobs.training import fetch_glove
 from tests.file_server import serve
 from tests.support import lines, random_resnet, run
 

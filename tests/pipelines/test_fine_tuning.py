@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from extract.store.store import FeatureStore
-from pipelines import demo
+from pipelines.commands import demo
 from tests.jobs import assert_same_features
 from tests.support import lines, run
 

@@ -8,8 +8,9 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
-from pipelines import demo, evaluate, load_model
-from pipelines.model_names import GENERAL, find_models
+from pipelines import evaluate, load_model
+from pipelines.commands import demo
+from pipelines.models.locating import GENERAL, find_models
 from tests.support import run
 
 

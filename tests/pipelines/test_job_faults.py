@@ -14,7 +14,7 @@ import pytest
 
 from extract.images import pool
 from extract.store.store import FeatureStore
-from pipelines.demo import draw_scenes
+from pipelines.commands.demo import draw_scenes
 from tests.jobs import assert_same_captions, assert_same_features
 from tests.support import lines, run, toy_data
 

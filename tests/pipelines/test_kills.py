@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from pipelines.demo import draw_scenes
+from pipelines.commands.demo import draw_scenes
 from tests.jobs import Job, assert_each_record_once, assert_same_captions, assert_same_features
 from tests.pipelines.training_runs import assert_same_run
 from tests.support import lines, run, sets, toy_data

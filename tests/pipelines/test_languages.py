@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 import torch
 
-from caption.captioning import CaptionWriter
-from caption.explaining import explain
-from caption.inputs import read_records
-from caption.saved_model import SavedModel
+from caption.inference.explaining import explain
+from caption.inference.writer import CaptionWriter
+from caption.models.inputs import read_records
+from caption.saving.saved_model import SavedModel
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore

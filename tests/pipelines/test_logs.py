@@ -2,8 +2,8 @@ from datetime import datetime
 
 import pytest
 
-from pipelines import console
-from pipelines.captioning import job
+from pipelines.jobs import captioning as job
+from pipelines.process import console
 from tests.support import lines, run, sets
 
 

@@ -8,7 +8,7 @@ import pytest
 from caption.data import read_captions
 from extract.images.listing import list_images
 from extract.store.store import FeatureStore
-from pipelines.demo import draw_scenes
+from pipelines.commands.demo import draw_scenes
 from tests.support import lines, run
 
 pyarrow = pytest.importorskip("pyarrow")

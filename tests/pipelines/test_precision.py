@@ -14,7 +14,7 @@ from multiview_core.errors import InputError
 from multiview_core.speed import PRECISION_VARIABLE, onednn
 from multiview_core.speed.hardware import Hardware
 from pipelines import load_model
-from pipelines.demo import draw_scenes, write_captions
+from pipelines.commands.demo import draw_scenes, write_captions
 from tests.support import run, sets
 
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from multiview_core.speed import PRECISION_VARIABLE
-from pipelines import ray_cluster
-from pipelines.demo import draw_scenes
+from pipelines.commands.demo import draw_scenes
+from pipelines.jobs import ray_cluster
 from tests.jobs import assert_each_record_once, assert_same_captions, assert_same_features
 from tests.support import lines, run
 

@@ -11,14 +11,14 @@ import torch
 from PIL import Image
 from pycocoevalcap.cider.cider import Cider
 
-from caption.captioning import SamplingOptions
 from caption.data import CaptionedImage, CaptionSet
-from caption.explaining import explain
-from caption.inputs import read_records
+from caption.inference.explaining import explain
+from caption.inference.writer import SamplingOptions
 from caption.models.attention import Attention
+from caption.models.inputs import read_records
 from extract.store.store import FeatureStore
 from multiview_core.speed.hardware import Hardware
-from pipelines.captioning.model import load_writer
+from pipelines.models.loaded import load_writer
 from pipelines.report import pictures
 from pipelines.report.references import References
 from tests.support import lines, run, sets

@@ -13,15 +13,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from caption.captioning import SamplingOptions
-from caption.explaining import explain
-from caption.inputs import read_records
+from caption.inference.explaining import explain
+from caption.inference.writer import SamplingOptions
+from caption.models.inputs import read_records
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
 from multiview_core.speed.hardware import Hardware
-from pipelines.captioning.model import load_writer
+from pipelines.models.loaded import load_writer
 from tests.support import grid_data, run, sets
 
 CHROMIUM = shutil.which("chromium")

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from extract import text_vectors
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
+from extract.views import text_vectors
 from extract.views.text_tower import TextTower
-from pipelines import training
-from pipelines.demo import draw_scenes
+from pipelines.commands.demo import draw_scenes
+from pipelines.jobs import training
 from tests.extract.views.towers import save_towers
 from tests.pipelines.training_runs import ROUNDING, after_step, assert_same_run, terminate
 from tests.support import PLACES, SUBJECTS, lines, run, sets

@@ -10,8 +10,9 @@ from huggingface_hub import constants
 from PIL import Image
 
 from multiview_core.weights.hub import local_file
-from pipelines import InputError, demo, evaluate, load_model
-from pipelines.model_names import STARTER
+from pipelines import InputError, evaluate, load_model
+from pipelines.commands import demo
+from pipelines.models.locating import STARTER
 from tests.support import lines, run
 
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from multiview_core.errors import InputError
 from multiview_core.speed.hardware import choose_device
-from pipelines.training import _own_device
+from pipelines.jobs.training import _own_device
 from tests.pipelines.training_runs import (
     BOTH_PHASES,
     ROUNDING,

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from caption.data.results import read_results
-from pipelines.captioning.journal import hidden_beside
+from pipelines.outputs.journal import hidden_beside
 from tests.support import grid_data, lines, run, sets
 
 

@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from caption.batches import Packing
+from caption.models.batches import Packing
 from caption.models.recurrent.config import RecurrentConfig
 from caption.models.recurrent.gaussian_filter import Window, filter_matrix
 from caption.models.recurrent.transformation import SpatialTransformation, sampling_matrix

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, fields
 from typing import Literal
 
-from caption import checks
 from caption.models.recurrent.gaussian_filter import GaussianFilter
 from caption.models.recurrent.variational import Variational
+from multiview_core.settings import checks
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from caption.batches import RegionBatch
+from caption.models.batches import RegionBatch
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ Shapes: N captions, T steps of the longest, P steps of all, V tokens. Both are m
 import torch
 from torch import Tensor
 
-from caption.batches import CaptionBatch
+from caption.models.batches import CaptionBatch
 
 
 def discriminative_loss(logits: Tensor, captions: CaptionBatch) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from caption.batches import CaptionBatch, Packing, RegionBatch
+from caption.models.batches import CaptionBatch, Packing, RegionBatch
 from caption.models.interface import WINDOW, Captioner, Decoder, Maps, Scored
 from caption.models.recurrent.attention import Attended, ProjectedMap, SpatialAttention
 from caption.models.recurrent.config import RecurrentConfig

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from caption.batches import CaptionBatch
+from caption.models.batches import CaptionBatch
 from caption.models.recurrent.steps import Steps
 from caption.models.words import LstmOrder, lstm_update
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from caption.batches import CaptionBatch, Packing, to_device
+from caption.models.batches import CaptionBatch, Packing, to_device
 
 SIZES = 8
 """The most different numbers of rows among a batch's steps. oneDNN generates kernels for each,

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from caption import checks
-from caption.inputs import ModelInputs
+from caption.models.inputs import ModelInputs
 from caption.models.interface import Architecture
 from caption.models.recurrent.config import RecurrentConfig
 from caption.models.recurrent.gaussian_filter import Form, GaussianFilter
@@ -14,6 +13,7 @@ from caption.models.recurrent.network import RecurrentCaptioner
 from caption.models.recurrent.variational import Variational
 from caption.text.tokenizer import Tokenizer
 from multiview_core.errors import InputError
+from multiview_core.settings import checks
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from extract.detectors.training.annotations import Photo
 from extract.images.decode import UnreadableImage, open_upright
-from extract.resize import Resize
+from extract.images.resize import Resize
 from multiview_core.errors import JobError
 
 Sample = dict[str, Any]

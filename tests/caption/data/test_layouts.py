@@ -10,7 +10,7 @@ from caption.data.columns import Columns
 from caption.data.results import read_results
 from caption.data.splits import HashSplit
 from multiview_core.errors import InputError
-from pipelines.evaluation import evaluate
+from pipelines.jobs.evaluation import evaluate
 
 DOG, WET, CAT = "A dog's toy.", 'A "wet" dog.', "A cat sleeps."
 EXPECTED = {"a1": (DOG, WET), "b2": (CAT,)}

@@ -5,12 +5,13 @@ from itertools import count
 import pytest
 import torch
 
-from caption.batches import to_device
-from caption.decoding import early_stopping, graphs
+from caption.decoding import early_stopping
 from caption.decoding.beam import beam_search
 from caption.decoding.ensemble import EnsembleDecoder
 from caption.decoding.rules import DecodingConfig
 from caption.decoding.sampling import sample
+from caption.models import graphs
+from caption.models.batches import to_device
 from caption.speed.inference import fast_copy
 from multiview_core.speed.hardware import autocast
 from tests.caption.models import mock_cuda

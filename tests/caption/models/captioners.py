@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from caption.batches import CaptionBatch, RegionBatch
+from caption.models.batches import CaptionBatch, RegionBatch
 from caption.models.recurrent.variants import DafConfig, StlConfig, VaeConfig
 from caption.models.transformer import TransformerConfig
 from caption.text.tokenizer import Tokenizer

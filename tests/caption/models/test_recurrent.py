@@ -11,7 +11,7 @@ from torch.distributions import Bernoulli, Normal
 from torch.distributions import kl_divergence as reference_kl
 from torch.testing import assert_close
 
-from caption.batches import Packing
+from caption.models.batches import Packing
 from caption.models.interface import WINDOW
 from caption.models.recurrent import steps
 from caption.models.recurrent.gaussian_filter import Window, filter_matrix

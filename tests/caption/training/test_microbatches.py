@@ -4,8 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caption.batches import RegionBatch
-from caption.inputs import InputConfig, ModelInputs, read_records
+from caption.models.batches import RegionBatch
+from caption.models.inputs import InputConfig, ModelInputs, read_records
 from caption.training.distributed import ProcessGroup
 from caption.training.microbatches import Microbatch, cut
 from caption.training.region_dropout import RegionDropout

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from caption.models import ARCHITECTURES
+from caption.saving.architectures import ARCHITECTURES
 from caption.training.presets import PRESETS, choose_preset
 from caption.training.settings import Settings, read_config
 from multiview_core.errors import InputError

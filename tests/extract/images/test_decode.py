@@ -14,7 +14,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from extract.images.decode import UnreadableImage, decode_file, open_upright
-from extract.resize import Resize
+from extract.images.resize import Resize
 
 
 def photo(width=48, height=32):

@@ -9,7 +9,7 @@ from PIL import Image
 
 from extract.images.decode import UnreadableImage, decode_image, open_upright, read_file
 from extract.images.listing import list_images
-from extract.resize import Resize
+from extract.images.resize import Resize
 from extract.store.record import content_hash
 
 tifffile = pytest.importorskip("tifffile")

@@ -5,7 +5,7 @@ from PIL import Image
 
 from extract.images import pool
 from extract.images.decode import Decoded
-from extract.resize import Resize
+from extract.images.resize import Resize
 from multiview_core.errors import JobError
 
 FRAGILE_WORKER = """

@@ -10,18 +10,18 @@ import torchvision
 import transformers
 from PIL import Image
 
-from extract.extractor import Extractor, Task
+from extract.extraction.extractor import Extractor, Task
 from extract.images.decode import decode_file
 from extract.images.listing import list_images
-from extract.recipes import describe_view, rebuild_view
 from extract.views.base import BoxRule, Picture, ViewRequest
 from extract.views.feature_map import pool_boxes
+from extract.views.recipes import describe_view, rebuild_view
 from extract.views.registry import load_view
 from multiview_core.errors import InputError
 from multiview_core.speed.hardware import Hardware
 from multiview_core.speed.onednn import has_int8
 from multiview_core.weights.search import WeightsSearch
-from pipelines.demo import draw_scenes
+from pipelines.commands.demo import draw_scenes
 from tests.extract.views.towers import save_towers
 from tests.support import random_resnet
 

@@ -4,13 +4,13 @@ import torch
 from PIL import Image
 
 from caption.models.recurrent.grid import GridEncoder
-from extract.recipes import PRIMARY_BOXES, describe_view, rebuild_view
 from extract.views.base import Picture, ViewRequest
+from extract.views.recipes import PRIMARY_BOXES, describe_view, rebuild_view
 from extract.views.registry import load_view
 from multiview_core.errors import InputError
 from multiview_core.speed.hardware import Hardware
 from multiview_core.weights.search import WeightsSearch
-from pipelines.fetching import fetch_weights
+from pipelines.jobs.fetching import fetch_weights
 
 CPU = torch.device("cpu")
 

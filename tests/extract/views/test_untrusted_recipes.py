@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from extract.recipes import describe_view, rebuild_view
 from extract.views.base import ViewRequest
+from extract.views.recipes import describe_view, rebuild_view
 from extract.views.registry import load_view
 from multiview_core.errors import InputError
 from multiview_core.speed.hardware import Hardware

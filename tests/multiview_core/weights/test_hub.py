@@ -15,7 +15,7 @@ from multiview_core.errors import InputError
 from multiview_core.weights.checkpoint import read_checkpoint
 from multiview_core.weights.hub import find_weights
 from multiview_core.weights.search import WeightsSearch
-from pipelines.training import fetch_glove
+from pipelines.jobs.training import fetch_glove
 from tests.file_server import serve, serve_hub
 
 

@@ -1,0 +1,1 @@
+"""Captioning features with saved models, and explaining their captions."""

@@ -1,0 +1,145 @@
+"""A model on disk: `model.json` and `model.safetensors`. Loading one can run no code."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from caption.decoding.rules import DecodingConfig
+from caption.models.inputs import InputConfig, ModelInputs
+from caption.models.interface import Architecture, Captioner
+from caption.saving.architectures import ARCHITECTURES
+from caption.text.kinds import TOKENIZERS
+from caption.text.tokenizer import Tokenizer
+from extract.store.manifest import ViewInfo
+from multiview_core.errors import InputError
+from multiview_core.files.atomic import write_bytes, write_json
+from multiview_core.files.text import read_versioned
+from multiview_core.settings import fields
+
+FORMAT_VERSION = 2
+"""Format 1 names no tokenizer, and all of its models have `words`."""
+SPEC_NAME, WEIGHTS_NAME = "model.json", "model.safetensors"
+
+
+def architecture_name(architecture: Architecture) -> str:
+    return next(name for name, kind in ARCHITECTURES.items() if type(architecture) is kind)
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """All of a model but its weights."""
+
+    architecture: Architecture
+    inputs: ModelInputs
+    tokenizer: Tokenizer
+    decoding: DecodingConfig
+    """The settings that the model was validated with, which are its defaults."""
+
+    def build(self) -> Captioner:
+        widths = [view.width for view in self.inputs.views]
+        return self.architecture.build(widths, self.tokenizer)
+
+    def write(self, folder: Path) -> None:
+        source = self.inputs.box_source
+        content = {
+            "format_version": FORMAT_VERSION,
+            "architecture": architecture_name(self.architecture),
+            "settings": asdict(self.architecture),  # type: ignore[call-overload]
+            "inputs": asdict(self.inputs.config),
+            "decoding": asdict(self.decoding),
+            "views": [view.to_json() for view in self.inputs.views],
+            "box_source": source and source.to_json(),
+            "tokenizer": self.tokenizer.kind,
+            "vocabulary": self.tokenizer.vocabulary,
+        }
+        write_json(folder / SPEC_NAME, content)
+
+    @classmethod
+    def read(cls, folder: Path) -> "ModelSpec":
+        path = folder / SPEC_NAME
+        if not path.is_file():
+            what = f"has no {SPEC_NAME}" if folder.exists() else "does not exist"
+            raise InputError(
+                f"{folder} is not a model: it {what}. Make one with caption-train, or name general "
+                "or starter."
+            )
+        content = read_versioned(path, FORMAT_VERSION)
+        try:
+            if content["architecture"] not in ARCHITECTURES:
+                raise InputError(f"This release has no architecture {content['architecture']}.")
+            kind = content["tokenizer"] if content["format_version"] > 1 else "words"
+            if kind not in TOKENIZERS:
+                raise InputError(f"This release has no tokenizer {kind}.")
+            source = content["box_source"]
+            inputs = ModelInputs(
+                fields.build(InputConfig, content["inputs"]),
+                tuple(ViewInfo.from_json(view, path) for view in content["views"]),
+                source and ViewInfo.from_json(source, path),
+            )
+            return cls(
+                fields.build(ARCHITECTURES[content["architecture"]], content["settings"]),
+                inputs,
+                TOKENIZERS[kind](map(str, content["vocabulary"])),
+                fields.build(DecodingConfig, content["decoding"]),
+            )
+        except InputError as error:
+            raise InputError(f"{path} is damaged, or from a later release. {error}") from error
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"{path} is damaged ({error!r}).") from error
+
+
+@dataclass(frozen=True, eq=False)
+class SavedModel:
+    path: Path
+    spec: ModelSpec
+    network: Captioner
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> "SavedModel":
+        spec = ModelSpec.read(folder)
+        path = folder / WEIGHTS_NAME
+        if not path.exists():
+            raise InputError(
+                f"{folder} has no {WEIGHTS_NAME}. Its training has not finished an epoch: run "
+                "caption-train again to continue it."
+            )
+        tensors = {name: tensor.float() for name, tensor in read_tensors(path)[0].items()}
+        with torch.device("meta"):
+            network = spec.build()
+        try:
+            network.load_state_dict(tensors, assign=True)
+        except RuntimeError as error:
+            detail = " ".join(str(error).split())[:300]
+            raise InputError(f"{path} does not fit {SPEC_NAME}: {detail}") from error
+        return cls(folder, spec, network.to(device).eval().requires_grad_(False))
+
+    def fingerprint(self) -> str:
+        """Return a hash of the vocabulary and the weights, which identifies the model."""
+        digest = hashlib.sha256("\0".join(self.spec.tokenizer.vocabulary).encode(errors="replace"))
+        for _, tensor in sorted(self.network.state_dict().items()):
+            digest.update(tensor.cpu().contiguous().numpy().data)
+        return digest.hexdigest()[:32]
+
+
+def write_tensors(
+    path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    on_cpu = {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
+    write_bytes(path, safetensors.torch.save(on_cpu, metadata))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            names = file.keys()
+            # Copies, since mapped tensors would hold on to a file that training replaces.
+            return {name: file.get_tensor(name).clone() for name in names}, file.metadata() or {}
+    except (safetensors.SafetensorError, OSError) as error:
+        raise InputError(f"{path} is cut short, damaged or unreadable ({error}).") from error

@@ -1,0 +1,91 @@
+"""The work of `caption-train`: planning a run, holding its folder, and training it."""
+
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from caption.inference.device_check import check_device
+from caption.training.distributed import ProcessGroup
+from caption.training.model_card import write_card
+from caption.training.planning import Plan, Suppliers, TrainingRequest, plan_run
+from caption.training.run_folder import RunFolder, describe_environment
+from caption.training.trainer import Trainer
+from multiview_core.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    request: TrainingRequest,
+    device: torch.device,
+    dtype: torch.dtype,
+    suppliers: Suppliers,
+    processes: ProcessGroup,
+) -> dict[str, Any]:
+    """Train or resume, and return the best epoch's metrics. The caller's seeds are kept."""
+    folder = out = RunFolder(request.out)
+    stored = None if request.overwrite else processes.lead(lambda: out.newest.stored_config())
+    accelerators = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(accelerators, device_type=device.type), ExitStack() as stack:
+        with processes.together():
+            check_device(device)
+            plan = plan_run(request, stored, device, suppliers)
+        config = {"preset": plan.preset, **plan.settings.flat()}
+        _require_same(processes, config | plan.data | {"device": device.type, "precision": dtype})
+        environment = describe_environment(device, dtype, processes.size)
+        with processes.together():
+            if processes.leads:
+                stack.enter_context(out.held())
+                folder, fresh = out.choose(
+                    request.overwrite, lambda it: it.resumes(config, plan.data)
+                )
+                folder.begin(config, plan.data, plan.spec, environment, overwrite=fresh)
+        _announce(plan, processes)
+        trainer, started = Trainer(plan, folder, dtype, processes), time.monotonic()
+        best = trainer.run().best
+        assert best is not None
+        processes.lead(lambda: out.settle(folder))
+        processes.lead(lambda: write_card(out.path, plan, best, request.init_name))
+    seconds, images = time.monotonic() - started, trainer.images_seen
+    summary = {"trained": images, "seconds": seconds, "per_second": images / max(seconds, 1e-9)}
+    summary["data_wait"] = trainer.seconds_waited / max(trainer.seconds_in_steps, 1e-9)
+    log.info(
+        "%sThe best model, from epoch %d with a validation CIDEr of %.1f, is in %s.",
+        f"Trained for {seconds:,.0f} s, at {summary['per_second']:.1f} images a second. "
+        * bool(images),
+        *(best["epoch"], best["CIDEr"], request.out),
+        extra={"event": "summary", "fields": summary | {"best": best}},
+    )
+    return best
+
+
+def _require_same(processes: ProcessGroup, own: Mapping[str, Any]) -> None:
+    first, *others = processes.gather(own)
+    for rank, other in enumerate(others, 1):
+        if differing := [name for name, value in first.items() if other.get(name) != value]:
+            raise InputError(
+                f"Processes 0 and {rank} differ in: {', '.join(differing)}. Give every node the "
+                "same command, and the same store and captions."
+            )
+
+
+def _announce(plan: Plan, processes: ProcessGroup) -> None:
+    corpus, batch_size = plan.training.corpus, plan.settings.training.batch_size
+    device = plan.training.device
+    log.info(
+        "Training on %s, validating on %s. Views: %s. %s %s, %.1f million parameters, on %s.",
+        *(plan.describe_data(), f"{len(plan.validation.corpus):,}"),
+        *(", ".join(plan.spec.inputs.names), f"{len(corpus.tokenizer.vocabulary):,}"),
+        corpus.tokenizer.kind,
+        sum(p.numel() for p in plan.network.parameters()) / 1e6,
+        device if processes.size == 1 else f"{device.type} in {processes.size} processes",
+    )
+    if batch_size < processes.size:
+        log.warning(
+            "batch_size (%d) is the total of all %d processes, so some have no image. Raise it.",
+            *(batch_size, processes.size),
+        )

@@ -1,0 +1,1 @@
+"""The job that joins images, views and the store."""

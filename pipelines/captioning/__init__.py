@@ -1,1 +1,0 @@
-"""Captioning jobs: where features come from, and where captions go."""

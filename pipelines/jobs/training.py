@@ -1,0 +1,142 @@
+"""Training as a function: what `caption-train` calls."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from caption.data import CaptionFiles, default_captions
+from caption.text.glove import read_glove
+from extract.store.manifest import ViewInfo
+from extract.store.store import FeatureStore
+from multiview_core.errors import InputError
+from multiview_core.files.paths import PathName, as_paths
+from multiview_core.speed import asked_precision
+from multiview_core.weights.download import MIRROR_VARIABLE, download
+from multiview_core.weights.search import cache_folder
+from pipelines.models.locating import find_models, short_name
+
+if TYPE_CHECKING:
+    from multiview_core.speed.hardware import Hardware
+
+
+def fetch_glove() -> Path:
+    from huggingface_hub import constants
+
+    path = cache_folder() / "glove.6B.zip"
+    advice = (
+        "Get glove.6B.zip from https://nlp.stanford.edu/projects/glove/ and pass it as --glove "
+        "FILE, or train without it: --set embedding=random --set tune_embedding=always."
+    )
+    if constants.HF_HUB_OFFLINE and not (path.is_file() or os.environ.get(MIRROR_VARIABLE)):
+        raise InputError(f"GloVe is not in the cache, and $HF_HUB_OFFLINE is set. {advice}")
+    return download(
+        f"{constants.ENDPOINT}/stanfordnlp/glove/resolve/main/{path.name}",
+        path,
+        what="GloVe (glove.6B.zip)",
+        advice=advice,
+        check=lambda path: read_glove(path, ()),
+    )
+
+
+def train(
+    features: PathName = "features",
+    captions: PathName | Sequence[PathName] | None = None,
+    out: PathName = "run",
+    *,
+    text: PathName | Sequence[PathName] | None = None,
+    config: PathName | None = None,
+    settings: Mapping[str, Any] | None = None,
+    init: PathName | None = None,
+    glove: PathName | None = None,
+    image_column: str | None = None,
+    caption_column: str | None = None,
+    overwrite: bool = False,
+    precision: str | None = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Train or resume the run `out`, and return its best epoch's line of `metrics.jsonl`.
+
+    The arguments are `caption-train`'s flags; `settings` is its `--set`. Under `torchrun`, every
+    process calls this, and all get the same result or the same error.
+    """
+    several, texts = local_rank() is not None, as_paths(text or ())
+    if not several:  # before torch loads, so that a typo costs no wait
+        FeatureStore(features)
+        captions = captions or _default_captions(texts)
+
+    from caption.training import run as job
+    from caption.training.distributed import joined
+    from caption.training.planning import Suppliers, TrainingRequest
+    from multiview_core.speed.hardware import Hardware
+
+    with joined(several) as processes:
+        with processes.together():
+            initial = None if init is None else find_models(init)[0]
+            request = TrainingRequest(
+                Path(features),
+                CaptionFiles.of(captions or _default_captions(texts), image_column, caption_column),
+                Path(out),
+                config if config is None or isinstance(config, str) else Path(config),
+                settings or {},
+                initial,
+                None if glove is None else Path(glove),
+                overwrite,
+                texts,
+                short_name(initial) if initial else None,
+            )
+            if asked_precision(precision) == "int8":
+                raise InputError(
+                    "A model cannot be trained in int8. Leave --precision out, or use fp32 or "
+                    "bf16; the trained model can then caption in int8."
+                )
+            hardware = Hardware.choose(_own_device(device), precision)
+        suppliers = Suppliers(fetch_glove, partial(_text_vectors, hardware))
+        return job.train(request, hardware.device, hardware.dtype, suppliers, processes)
+
+
+def _default_captions(texts: Sequence[Path]) -> Path | None:
+    """Return the one `./captions*`. Training on `texts` can do without, and they may be it."""
+    others = set(map(Path.resolve, Path().glob("captions*"))) - set(map(Path.resolve, texts))
+    return default_captions() if others or not texts else None
+
+
+def _text_vectors(hardware: "Hardware", view: ViewInfo, sentences: Sequence[str]) -> np.ndarray:
+    from extract.views.text_vectors import text_vectors  # only --text needs stage one's libraries
+
+    return text_vectors(view, sentences, hardware)
+
+
+def local_rank() -> int | None:
+    """Return this process's number on its machine, if `torchrun` started it among several."""
+    several = "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
+    return int(os.environ["LOCAL_RANK"]) if several else None
+
+
+def _own_device(name: str | None) -> str | None:
+    """Return `--device` as it holds for this process: under `torchrun`, each takes its own GPU."""
+    import torch
+
+    from multiview_core.speed.hardware import gpu_count
+
+    if (rank := local_rank()) is None:
+        return name
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", rank + 1))
+    if (gpus := gpu_count()) and name in (None, "auto", "cuda"):
+        if processes > gpus:
+            raise InputError(
+                f"torchrun started {processes} processes on a machine with {gpus} GPU(s). Use "
+                f"--nproc-per-node {gpus}, or --device cpu."
+            )
+        return f"cuda:{rank}"
+    if name and name.startswith("cuda:") and processes > 1:
+        raise InputError(
+            f"{processes} processes cannot share --device {name}. Leave it out, and choose GPUs "
+            "with CUDA_VISIBLE_DEVICES."
+        )
+    if name == "mps" or (name in (None, "auto") and torch.backends.mps.is_available()):
+        raise InputError("Several processes cannot train on mps. Use --device cpu.")
+    return name

@@ -1,0 +1,1 @@
+"""The bundled and shared models, and captioning photos with them."""
