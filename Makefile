@@ -64,7 +64,7 @@ test: env
 	$(PYTEST)
 
 test-quick: env
-	$(PYTEST) $(QUICK_TESTS)
+	$(PYTEST) -m "not slow" $(QUICK_TESTS)
 
 # The wheel with the newest packages that pip finds, run in a folder that holds no source.
 test-wheel: export PYTHONPATH :=
