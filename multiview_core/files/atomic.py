@@ -129,18 +129,10 @@ def write_json_once(path: Path, value: Any) -> None:
     """Create `path` unless it exists. Of several racing writers exactly one succeeds."""
     if path.exists():
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = partial_path(path)
-    try:
+    with suppress(FileExistsError), atomic_path(path) as partial:
         partial.write_bytes(json_bytes(value, indent=2))
         sync(partial)
-        try:
+        with suppress(OSError):  # exFAT and bucket mounts have no hard links
             os.link(partial, path)
-        except FileExistsError:
-            return
-        except OSError:  # a file system without hard links, such as exFAT or a bucket mount
-            if not path.exists():
-                partial.replace(path)
-        sync(path.parent)
-    finally:
-        partial.unlink(missing_ok=True)
+        if path.exists() and not path.samefile(partial):
+            raise FileExistsError
