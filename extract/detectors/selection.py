@@ -3,13 +3,12 @@
 Shapes: P proposals, C classes without the background, R regions kept.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torchvision.ops import box_iou
-
-from extract.views.base import BoxRule
 
 NMS_THRESHOLD = 0.3
 
@@ -29,12 +28,16 @@ def or_whole_image(proposals: torch.Tensor, height: float, width: float) -> torc
 
 
 def select_regions(
-    boxes: torch.Tensor, probabilities: torch.Tensor, rule: BoxRule, *, caffe: bool = False
+    boxes: torch.Tensor,
+    probabilities: torch.Tensor,
+    keep: Callable[[torch.Tensor], torch.Tensor],
+    *,
+    caffe: bool = False,
 ) -> Selection:
-    """Run NMS in each class, score each box by its best surviving class, and apply the rule.
+    """Run NMS in each class, score each box by its best surviving class, and `keep` some.
 
     `boxes` is [P, 4] with P ≥ 1, and `probabilities` is [P, C]. With `caffe`, a box is
-    x2 − x1 + 1 wide. No box is returned twice.
+    x2 − x1 + 1 wide. `keep` turns scores into the indices to keep. No box is returned twice.
     """
     boxes, probabilities = boxes.float(), probabilities.float()
     survives = _survivors(inclusive_to_exclusive(boxes) if caffe else boxes, probabilities)
@@ -45,7 +48,7 @@ def select_regions(
     ranked = boxes[order]
     repeats = (ranked[:, None] == ranked).all(dim=2).tril(-1).any(dim=1)
     distinct = order[~repeats]
-    kept = distinct[rule.keep(scores[distinct])]
+    kept = distinct[keep(scores[distinct])]
     return Selection(kept, scores[kept], labels[kept])
 
 

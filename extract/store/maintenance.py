@@ -35,7 +35,7 @@ def describe(store: FeatureStore) -> dict[str, Any]:
             "damaged_shards": len(table.losses()),
             "outdated_records": len(table.columns) - len(table.rows) - len(table.lost),
             "bytes": sum(s.path.stat().st_size for s in table.shards if not s.problem),
-            "recipe": info.recipe,
+            "recipe": info.recipe.to_json(),
             "provenance": info.provenance,
         }
     return {

@@ -1,13 +1,12 @@
 """The store's and each view's JSON manifests, which are written once and then only compared."""
 
 import hashlib
-import json
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from extract.store.recipe import Recipe
 from multiview_core.errors import DamagedStoreError, InputError
 from multiview_core.files.text import read_versioned
 
@@ -54,53 +53,41 @@ class ViewInfo:
     """A view as a store or a model records it."""
 
     name: str
-    recipe: dict[str, Any]
-    """The settings that must be equal for features to be comparable. It always has `width`."""
+    recipe: Recipe
     provenance: dict[str, Any] = field(default_factory=dict)
     """The precision, device, versions and path of the weights, which are never compared."""
     class_names: list[str] = field(default_factory=list)
     attribute_names: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.recipe, Recipe):
+            object.__setattr__(self, "recipe", Recipe.from_json(self.recipe))
+
     @property
     def width(self) -> int:
-        return self.recipe["width"]
+        return self.recipe.width
 
     @property
     def imported(self) -> bool:
-        """Whether another tool made the features, so that the recipe holds only their width."""
-        return bool(self.recipe.get("imported"))
+        return self.recipe.imported
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return vars(self) | {"recipe": self.recipe.to_json()}
 
     @classmethod
     def from_json(cls, content: Any, origin: Path) -> "ViewInfo":
+        name = content.get("name") if isinstance(content, dict) else None
+        if not isinstance(name, str):
+            raise InputError(f"{origin} is damaged: a view needs a name.")
+        known = {f.name: content[f.name] for f in fields(cls) if f.name in content}
         try:
-            info = cls(**{f.name: content[f.name] for f in fields(cls) if f.name in content})
-            if isinstance(info.name, str) and isinstance(info.width, int):
-                return info
-        except (TypeError, KeyError):
-            pass
-        raise InputError(f"{origin} is damaged: a view needs a name, and a recipe with a width.")
+            return cls(**known | {"recipe": Recipe.from_json(content["recipe"])})
+        except (TypeError, KeyError, ValueError, OverflowError) as error:
+            raise InputError(f"{origin}: the recipe of {name} is damaged ({error!r}).") from error
 
     def differences(self, other: "ViewInfo") -> str:
         """Say where `other`'s recipe departs from this one. The text is empty if they match."""
-        ours, theirs = (json.loads(json.dumps(info.recipe)) for info in (self, other))
-        found = list(_differences(ours, theirs, ""))
-        return "; ".join(found[:6]) + ("; …" if len(found) > 6 else "")
-
-
-def _differences(ours: Any, theirs: Any, name: str) -> Iterator[str]:
-    if isinstance(ours, Mapping) and isinstance(theirs, Mapping):
-        for key in {**ours, **theirs}:
-            yield from _differences(ours.get(key), theirs.get(key), f"{name}.{key}".lstrip("."))
-    elif ours != theirs:
-        yield f"{name} is {_brief(theirs)} instead of {_brief(ours)}"
-
-
-def _brief(value: Any) -> str:
-    text = "absent" if value is None else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 40 else text[:39] + "…"
+        return self.recipe.differences(other.recipe)
 
 
 def view_folder(store: Path, name: str) -> Path:

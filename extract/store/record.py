@@ -37,8 +37,6 @@ class Regions:
     """[W], the view's vector for the whole image, such as a ViT's class token."""
     grid: tuple[int, int] | None = None
     """Height and width in cells, where the regions are a grid in row-major order."""
-    pixels: np.ndarray | None = None
-    """[height, width, 3] uint8."""
 
     def __post_init__(self) -> None:
         if self.features.ndim != 2 or 0 in self.features.shape:
@@ -70,7 +68,6 @@ ARRAY_TYPES: dict[str, np.dtype] = {
     "attributes": np.dtype("<i4"),
     "attribute_scores": np.dtype("<f4"),
     "summary": np.dtype("<f2"),
-    "pixels": np.dtype("u1"),
 }
 
 

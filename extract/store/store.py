@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import compress
 from os import PathLike
 from pathlib import Path
@@ -19,6 +19,7 @@ from extract.store.manifest import (
     refuse_lost_manifest,
     view_folder,
 )
+from extract.store.recipe import PRIMARY_BOXES, RegionRule
 from extract.store.record import Record
 from extract.store.table import ViewTable
 from multiview_core.errors import DamagedStoreError, InputError
@@ -148,6 +149,18 @@ class FeatureStore:
                 f"{', '.join(self.views) or 'none yet'}."
             )
         return self._infos[view]
+
+    def independent_info(self, view: str) -> ViewInfo | None:
+        """Describe a view that pooled the cells of the primary's grid, without that primary.
+
+        A photo's size alone gives those boxes. Any other view has no such description.
+        """
+        info = self.info(view)
+        if info.recipe.regions != PRIMARY_BOXES or not (
+            grid := self.info(self.primary).recipe.grid
+        ):
+            return None
+        return replace(info, recipe=replace(info.recipe, regions=RegionRule("cells", cells=grid)))
 
     def table(self, view: str, *, check_touched: bool = False) -> ViewTable:
         """Return a view's indexes, which are read at first use or to `check_touched` shards."""

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from extract.images.resize import MAX_SIDE, ImageSize, Resize
+from extract.store.recipe import RegionRule
 from extract.store.record import Regions
 from multiview_core.errors import InputError
 from multiview_core.speed.conversion import Converter, speed_up
@@ -42,13 +43,8 @@ class BoxRule:
         count = min(max(confident, self.min_boxes), self.max_boxes)
         return scores.argsort(descending=True, stable=True)[:count]
 
-    def describe(self) -> dict[str, Any]:
-        return {
-            "rule": "detected",
-            "threshold": SCORE_THRESHOLD,
-            "min_boxes": self.min_boxes,
-            "max_boxes": self.max_boxes,
-        }
+    def describe(self, nms: float | None = None) -> RegionRule:
+        return RegionRule("detected", SCORE_THRESHOLD, self.min_boxes, self.max_boxes, nms)
 
 
 @dataclass(frozen=True)
@@ -97,6 +93,13 @@ class Picture:
         rows, columns = self.pixels.shape[:2]
         return np.array([columns / self.width, rows / self.height] * 2, dtype=np.float32)
 
+    def cell_boxes(self, grid: tuple[int, int]) -> np.ndarray:
+        """Return the boxes of a grid's cells in the original's pixels, row by row."""
+        ys = np.linspace(0, self.height, grid[0] + 1, dtype=np.float32)
+        xs = np.linspace(0, self.width, grid[1] + 1, dtype=np.float32)
+        corners = *np.meshgrid(xs[:-1], ys[:-1]), *np.meshgrid(xs[1:], ys[1:])
+        return np.stack(corners, axis=-1).reshape(-1, 4)
+
 
 class View(ABC):
     """A loaded model in evaluation mode, on the request's device.
@@ -113,8 +116,8 @@ class View(ABC):
     width: int
     architecture: dict[str, Any]
     """The recipe's JSON for all else that shapes the features, such as the input's mean."""
-    region_rule: dict[str, Any]
-    """The recipe's JSON for how `find` chooses regions."""
+    region_rule: RegionRule
+    """How `find` chooses regions."""
     rank: int = 0
     """The highest rank is the default primary: 0 for a backbone, more for a better detector."""
     batch_size: int = 16
@@ -170,9 +173,15 @@ class View(ABC):
             "none. Extract that view, and choose it with --set views=siglip2."
         )
 
-    @abstractmethod
     def find(self, pictures: Sequence[Picture]) -> list[Regions]:
-        """Return each picture's own regions: at least one, best first."""
+        """Return each picture's regions by `region_rule`."""
+        if self.region_rule.rule == "cells" and (grid := self.region_rule.cells):
+            return self.pool(pictures, [picture.cell_boxes(grid) for picture in pictures])
+        return self.own_regions(pictures)
+
+    @abstractmethod
+    def own_regions(self, pictures: Sequence[Picture]) -> list[Regions]:
+        """Return the regions that the view itself chooses: at least one, best first."""
 
     @abstractmethod
     def pool(self, pictures: Sequence[Picture], boxes: Sequence[np.ndarray]) -> list[Regions]:

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torchvision.ops import roi_align
 
 from extract.images.resize import Resize
+from extract.store.recipe import RegionRule
 from extract.store.record import Regions
 from extract.views.base import Picture, View, ViewRequest
 from multiview_core.errors import InputError
@@ -103,23 +104,16 @@ class GridView(FeatureMapView):
             )
         else:
             self.grid = request.grid_size, request.grid_size
-        self.region_rule = {"rule": "grid", "cells": list(self.grid)}
+        self.region_rule = RegionRule("grid", cells=self.grid)
 
-    def find(self, pictures: Sequence[Picture]) -> list[Regions]:
+    def own_regions(self, pictures: Sequence[Picture]) -> list[Regions]:
         maps, summaries = self.feature_map(self.inputs(pictures))
         maps = maps.float().cpu() if maps.is_mps else maps.float()  # MPS pools only evenly
         cells = _numpy(F.adaptive_avg_pool2d(maps, self.grid).flatten(2).transpose(1, 2))
         return [
-            Regions(part, cell_boxes(picture, self.grid), summary=summary, grid=self.grid)
+            Regions(part, picture.cell_boxes(self.grid), summary=summary, grid=self.grid)
             for part, picture, summary in zip(cells, pictures, _numpy(summaries), strict=True)
         ]
-
-
-def cell_boxes(picture: Picture, grid: tuple[int, int]) -> np.ndarray:
-    ys = np.linspace(0, picture.height, grid[0] + 1, dtype=np.float32)
-    xs = np.linspace(0, picture.width, grid[1] + 1, dtype=np.float32)
-    corners = *np.meshgrid(xs[:-1], ys[:-1]), *np.meshgrid(xs[1:], ys[1:])
-    return np.stack(corners, axis=-1).reshape(-1, 4)
 
 
 def squash(request: ViewRequest, default: tuple[int, int]) -> Resize:

@@ -56,13 +56,13 @@ class HubDetector(FeatureMapView):
             self.width = self.feature_map(torch.zeros(1, 3, 64, 64, device=self.device))[0].shape[1]
 
     def probe(self, picture: Picture) -> np.ndarray:
-        self.find([picture])  # pooling alone would never run the transformer
+        self.own_regions([picture])  # pooling alone would never run the transformer
         return super().probe(picture)
 
     def feature_map(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         return _last_map(self.model.base_model.backbone(inputs, torch.ones_like(inputs[:, 0])))
 
-    def find(self, pictures: Sequence[Picture]) -> list[Regions]:
+    def own_regions(self, pictures: Sequence[Picture]) -> list[Regions]:
         seen: list[Any] = []
         backbone = self.model.base_model.backbone
         with backbone.register_forward_hook(lambda _, __, output: seen.append(output)):

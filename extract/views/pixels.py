@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torchvision.ops import roi_align
 
+from extract.store.recipe import RegionRule
 from extract.store.record import Regions
 from extract.views.base import Picture, View, ViewRequest
-from extract.views.feature_map import cell_boxes, squash
+from extract.views.feature_map import squash
 from multiview_core.errors import InputError
 from multiview_core.speed.hardware import Hardware
 from multiview_core.weights.search import NO_WEIGHTS
@@ -39,18 +40,18 @@ class Pixels(View):
         if not 1 <= self.patch <= width or width % self.patch or width != height:
             raise ValueError(f"{width}×{height} pixels cannot be cut into patches of {self.patch}")
         self.width, self.grid = 3 * self.patch**2, (width // self.patch,) * 2
-        self.region_rule = {"rule": "grid", "cells": list(self.grid)}
+        self.region_rule = RegionRule("grid", cells=self.grid)
 
     def precision(self, hardware: Hardware) -> torch.dtype:
         """Accept any precision, because this view computes nothing that one would change."""
         return hardware.dtype
 
-    def find(self, pictures: Sequence[Picture]) -> list[Regions]:
+    def own_regions(self, pictures: Sequence[Picture]) -> list[Regions]:
         cells, found = self.grid[0], []
         for picture in pictures:
             cut = picture.pixels.reshape(cells, self.patch, cells, self.patch, 3).swapaxes(1, 2)
             patches = cut.reshape(-1, self.width) / np.float32(255)
-            found.append(Regions(patches, cell_boxes(picture, self.grid), grid=self.grid))
+            found.append(Regions(patches, picture.cell_boxes(self.grid), grid=self.grid))
         return found
 
     def pool(self, pictures: Sequence[Picture], boxes: Sequence[np.ndarray]) -> list[Regions]:

@@ -61,12 +61,12 @@ class PublishedView(View):
         long_side = round(size * LONG_OVER_SHORT) if isinstance(size, int) else 0
         self.resize = Resize(size, long_side, published.resize_method, reduced_decoding=False)
         self.width, self.architecture, self.rank = model.width, model.architecture, published.rank
-        self.region_rule = {**self.box_rule.describe(), "nms": NMS_THRESHOLD}
+        self.region_rule = self.box_rule.describe(NMS_THRESHOLD)
         if published.has_names:
             self.class_names = vocabulary.names("objects")
             self.attribute_names = vocabulary.names("attributes")
 
-    def find(self, pictures: Sequence[Picture]) -> list[Regions]:
+    def own_regions(self, pictures: Sequence[Picture]) -> list[Regions]:
         return [self._find(picture) for picture in pictures]
 
     def pool(self, pictures: Sequence[Picture], boxes: Sequence[np.ndarray]) -> list[Regions]:
@@ -84,7 +84,7 @@ class PublishedView(View):
         # Pooling the boxes as they will be stored gives exactly what `pool` gives for them.
         features, classes, attributes = self._describe(picture, feature_map, boxes)
         kept, scores, labels = select_regions(
-            boxes, classes, self.box_rule, caffe=self.model.caffe_boxes
+            boxes, classes, self.box_rule.keep, caffe=self.model.caffe_boxes
         )
         return _regions(features[kept], boxes[kept], scores, labels, attributes[kept])
 
@@ -170,4 +170,4 @@ def _relevant(tensors: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str
         return found[1] if (found := _BLOCK.fullmatch(name)) else None
 
     stages = set(map(stage, wanted)) - {None}
-    return {name: it for name, it in tensors.items() if name in wanted or stage(name) in stages}
+    return {name: tensors[name] for name in tensors if name in wanted or stage(name) in stages}

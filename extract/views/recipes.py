@@ -1,15 +1,14 @@
 """From a loaded view to its recipe, and from a stored recipe back to the same view."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from extract.store.manifest import ViewInfo
+from extract.store.recipe import GIVEN_BOXES, PRIMARY_BOXES, Recipe, RegionRule
 from extract.views.base import BoxRule, View, ViewRequest
 from extract.views.registry import is_view, load_view
 from multiview_core.errors import InputError
@@ -18,14 +17,11 @@ from multiview_core.weights.search import WeightsFile, WeightsSearch
 
 log = logging.getLogger(__name__)
 
-GIVEN_BOXES = {"rule": "given"}
-PRIMARY_BOXES = {"rule": "primary"}
+MAX_CELLS = 128 * 128
 _PACKAGES = ("multiview-caption", "torch", "timm", "transformers", "detectron2", "pillow")
 
 
-def describe_view(
-    name: str, view: View, regions: Mapping[str, Any], hardware: Hardware
-) -> ViewInfo:
+def describe_view(name: str, view: View, regions: RegionRule, hardware: Hardware) -> ViewInfo:
     """Record a view. `regions` is its own rule, or else `GIVEN_BOXES` or `PRIMARY_BOXES`."""
     versions = {}
     for package in _PACKAGES:
@@ -43,18 +39,18 @@ def describe_view(
     return ViewInfo(name, _recipe(view, regions), provenance, *names)
 
 
-def _recipe(view: View, regions: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        "weights": view.weights.sha256,
-        "width": int(view.width),
-        "preprocessing": view.resize.describe(),
-        "regions": dict(regions),
-        "architecture": view.architecture,
-    }
+def _recipe(view: View, regions: RegionRule) -> Recipe:
+    return Recipe(
+        weights=view.weights.sha256,
+        width=int(view.width),
+        preprocessing=view.resize.describe(),
+        regions=regions,
+        architecture=view.architecture,
+    )
 
 
 def takes_given_boxes(info: ViewInfo) -> bool:
-    return info.recipe.get("regions") == GIVEN_BOXES
+    return info.recipe.regions == GIVEN_BOXES
 
 
 def recorded_weights(info: ViewInfo) -> WeightsFile | None:
@@ -62,7 +58,7 @@ def recorded_weights(info: ViewInfo) -> WeightsFile | None:
         return None
     path, size = info.provenance.get("weights_path", ""), info.provenance.get("weights_bytes", -1)
     commit = str(info.provenance.get("weights_commit", ""))
-    return WeightsFile(Path(path), info.recipe["weights"], size, commit)
+    return WeightsFile(Path(path), info.recipe.weights, size, commit)
 
 
 def rebuild_view(info: ViewInfo, weights: Path | None, device: torch.device) -> View:
@@ -72,11 +68,12 @@ def rebuild_view(info: ViewInfo, weights: Path | None, device: torch.device) -> 
             f"The view {info.name} holds imported features, which cannot be computed from photos. "
             "Import the features of these photos, and pass that store as --features."
         )
+    recipe = info.recipe
     try:
         search = WeightsSearch(info.name, weights, recorded_weights(info))
         request = ViewRequest(info.name, search, device)
-        request = request if info.imported else _with_settings(request, info.recipe)
-    except (KeyError, TypeError, ValueError) as error:
+        request = request if info.imported else _with_settings(request, recipe)
+    except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"The recipe of {info.name} is damaged ({error!r}).") from error
     view = load_view(request)
     if info.imported:
@@ -85,24 +82,30 @@ def rebuild_view(info: ViewInfo, weights: Path | None, device: torch.device) -> 
             "view's default settings.",
             info.name,
         )
-        rebuilt = {**info.recipe, "width": view.width}
+        rebuilt = replace(recipe, width=view.width)
     else:
-        own = info.recipe["regions"] not in (GIVEN_BOXES, PRIMARY_BOXES)
-        rebuilt = _recipe(view, view.region_rule if own else info.recipe["regions"])
-    if found := info.differences(replace(info, recipe=rebuilt)):
+        if recipe.regions and recipe.regions.rule == "cells":
+            view.region_rule = recipe.regions
+        pooled = recipe.regions if recipe.regions in (GIVEN_BOXES, PRIMARY_BOXES) else None
+        rebuilt = _recipe(view, pooled or view.region_rule)
+    if found := recipe.differences(rebuilt):
         raise InputError(f"{info.name} cannot be rebuilt from its recipe: here {found}.")
     return view
 
 
-def _with_settings(request: ViewRequest, recipe: Mapping[str, Any]) -> ViewRequest:
-    size, regions = recipe["preprocessing"]["image_size"], recipe["regions"]
+def _with_settings(request: ViewRequest, recipe: Recipe) -> ViewRequest:
+    size, regions = recipe.preprocessing["image_size"], recipe.regions
     request = replace(
         request,
         image_size=size if isinstance(size, int) else (size[0], size[1]),
-        architecture=recipe["architecture"],
+        architecture=recipe.architecture,
     )
-    if regions["rule"] == "detected":
-        return replace(request, box_rule=BoxRule(regions["min_boxes"], regions["max_boxes"]))
-    if regions["rule"] == "grid" and len(set(regions["cells"])) == 1:
-        return replace(request, grid_size=regions["cells"][0])
+    if regions and regions.rule == "cells":
+        rows, columns = regions.cells or (0, 0)
+        if min(rows, columns) < 1 or rows * columns > MAX_CELLS:
+            raise ValueError(f"a view pools from 1 to {MAX_CELLS:,} cells")
+    if regions and regions.min_boxes and regions.max_boxes:
+        return replace(request, box_rule=BoxRule(regions.min_boxes, regions.max_boxes))
+    if regions and regions.rule == "grid" and regions.cells and len(set(regions.cells)) == 1:
+        return replace(request, grid_size=regions.cells[0])
     return request

@@ -20,7 +20,8 @@ DEFAULT_VIEWS = ("detr-r50", "dinov2-s")
 # need detectron2 go in the second table, and all others in the first.
 _PLAIN_VIEWS = {
     "detr-r50": "hub_detector",
-    "dinov2-s": "hub_backbone",
+    "dinov2-s": "dinov2",
+    "dinov2-b": "dinov2",
     "siglip2": "siglip",
     "r50": "timm_backbone",
     "r18": "timm_backbone",

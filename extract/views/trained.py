@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from extract.detectors.stock import Blueprint, detector_view
+from extract.detectors.blueprint import Blueprint
 from extract.detectors.training.folder import DetectorFolder
 from extract.views.base import View, ViewRequest
 from extract.views.budget import within_budget
+from extract.views.stock import detector_view
 from multiview_core.errors import InputError
 from multiview_core.weights.search import WEIGHTS_VARIABLE
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from detectron2.config import CfgNode
 from detectron2.data import MetadataCatalog
 
+from extract.detectors.blueprint import Blueprint
 from extract.detectors.config import read_config, zoo_configs
-from extract.detectors.stock import Blueprint, detector_view
 from extract.views.base import View, ViewRequest
 from extract.views.budget import within_budget
+from extract.views.stock import detector_view
 from multiview_core.errors import InputError
 from multiview_core.weights.checkpoint import read_checkpoint
 from multiview_core.weights.download import download

@@ -6,7 +6,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from extract.detectors.stock import Blueprint
+from extract.detectors.blueprint import Blueprint
 from multiview_core.errors import InputError
 from multiview_core.files.atomic import atomic_path, write_bytes, write_json
 from multiview_core.files.text import read_versioned

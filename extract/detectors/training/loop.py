@@ -16,7 +16,7 @@ from detectron2.solver.build import maybe_add_gradient_clipping
 from detectron2.utils import comm
 
 from extract.detectors.attribute_rcnn import AttributeRCNN
-from extract.detectors.stock import Blueprint
+from extract.detectors.blueprint import Blueprint
 from extract.detectors.training.batches import training_batches
 from extract.detectors.training.data import TrainingData
 from extract.detectors.training.folder import DetectorFolder

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from detectron2.engine import launch
 
+from extract.detectors.blueprint import Blueprint
 from extract.detectors.config import as_json
-from extract.detectors.stock import Blueprint
 from extract.detectors.training.data import load_data
 from extract.detectors.training.folder import DetectorFolder
 from extract.detectors.training.imagenet import imagenet_weights

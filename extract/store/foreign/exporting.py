@@ -116,7 +116,7 @@ class _Export:
         """Write a file for each image. Its zip comment names the settings and the records in it,
         so that a later export can tell whether to keep, replace or refuse the file."""
         mcan = self.format == "mcan"
-        recipes = [(view, self.store.info(view).recipe) for view in self.views]
+        recipes = [(view, self.store.info(view).recipe.to_json()) for view in self.views]
         settings = content_hash(json.dumps([self.format, recipes], sort_keys=True).encode())
         owners = _file_owners(self.keys, mcan)
         comments = {} if self.overwrite else self._earlier_comments(owners, settings.encode())

@@ -13,6 +13,7 @@ from extract.store.foreign import arrays, hdf5, tsv
 from extract.store.foreign.item import ForeignImage
 from extract.store.maintenance import tidy, warn_of_incomplete_images
 from extract.store.manifest import ViewInfo
+from extract.store.recipe import Recipe
 from extract.store.record import Record, Regions, SourceFile
 from extract.store.store import FeatureStore
 from extract.store.table import ViewTable
@@ -52,7 +53,7 @@ def import_features(
         # Nothing is written before the first usable record, as an empty view hides every image.
         if first := next(records, None):
             store = importer.store or FeatureStore.create(out, mode or "amv", view)
-            recipe = {"imported": True, "width": first.regions.features.shape[1]}
+            recipe = Recipe(imported=True, width=first.regions.features.shape[1])
             store.add_view(ViewInfo(view, recipe, {"source": str(sources[0].absolute())}))
             with StoreWriter(store) as writer:
                 for record in chain([first], records):

@@ -7,7 +7,7 @@ from torchvision.ops import nms
 from extract.detectors.selection import or_whole_image, select_regions
 from extract.views.base import BoxRule
 
-ALL = BoxRule(1000, 1000)
+ALL = BoxRule(1000, 1000).keep
 
 
 @given(st.integers(0, 1000), st.integers(1, 70), st.integers(1, 12), st.booleans())
@@ -33,7 +33,7 @@ def test_a_region_beaten_in_one_class_lives_on_in_another():
     indices, scores, labels = select_regions(boxes, probabilities, ALL)
     assert (indices.tolist(), labels.tolist()) == ([0, 1, 3, 2], [0, 1, 1, 1])
     assert scores.tolist() == pytest.approx([0.9, 0.3, 0.1, 0])
-    assert select_regions(boxes, probabilities, BoxRule(1, 4)).indices.tolist() == [0, 1]
+    assert select_regions(boxes, probabilities, BoxRule(1, 4).keep).indices.tolist() == [0, 1]
 
 
 def test_a_repeated_box_is_returned_once():

@@ -5,6 +5,7 @@ import zlib
 import numpy as np
 
 from extract.store.manifest import ViewInfo
+from extract.store.recipe import Recipe
 from extract.store.record import Record, Regions, SourceFile, content_hash
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
@@ -27,7 +28,7 @@ def record(key, view="a", version=0, regions=3):
 def make_store(path, keys=(), views="a", mode="amv", **options):
     store = FeatureStore.create(path, mode, views[0])
     for view in views:
-        store.add_view(ViewInfo(view, {"width": WIDTH}))
+        store.add_view(ViewInfo(view, Recipe(width=WIDTH)))
     add(store, keys, views, **options)
     return store
 

@@ -85,7 +85,7 @@ def test_fields_and_arrays_of_a_later_release_are_passed_over():
         (Regions(np.array([[np.nan]])), "NaN"),
         (Regions(np.ones((1, 1)), boxes=np.full((1, 4), np.inf)), "boxes hold NaN or infinity"),
         (Regions(np.ones((1, 1)), labels=np.array([2**31])), "labels are not whole numbers"),
-        (Regions(np.ones((1, 1)), pixels=np.full((1, 1, 3), 0.5)), "pixels are not whole numbers"),
+        (Regions(np.ones((1, 1)), labels=np.full(1, 0.5)), "labels are not whole numbers"),
     ],
 )
 def test_values_that_would_not_survive_are_refused(regions, reason):

@@ -11,10 +11,12 @@ import pytest
 
 from extract.store import codec
 from extract.store.maintenance import merge, verify
+from extract.store.recipe import Recipe
 from extract.store.record import ARRAY_TYPES, SourceFile
 from extract.store.store import FeatureStore
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "store-v1"
+BUNDLED = Path(__file__).parents[3] / "pipelines" / "models"
 PHOTO, ODD = "trip/café.jpg", "caf\udce9.png"
 SOURCE = SourceFile(1234, 1_700_000_000_123_456_789, "00112233445566778899aabbccddeeff")
 ARRAYS = {
@@ -25,7 +27,6 @@ ARRAYS = {
     "attributes": ("<i4", [0, -1]),
     "attribute_scores": ("<f4", [0.5, 0.125]),
     "summary": ("<f2", [3, 4, 5]),
-    "pixels": ("|u1", [[[0, 1, 2], [253, 254, 255]]]),
 }
 
 
@@ -36,7 +37,7 @@ def test_exact_contents(tmp_path, merged):
     assert verify(store) == []
     assert store.keys() == [PHOTO] and store.keys(["first"]) == [ODD, PHOTO]
     info = store.info("first")
-    assert (info.recipe, info.provenance) == ({"width": 3, "weights": "abc"}, {"device": "cpu"})
+    assert (info.recipe, info.provenance) == (Recipe(width=3, weights="abc"), {"device": "cpu"})
     assert (info.class_names, info.attribute_names) == (["cat", "dog"], ["red"])
     assert store.info("hf:Org/Second").imported
 
@@ -63,7 +64,19 @@ def test_the_fixture_uses_every_array():
 
 def test_records_are_still_written_byte_for_byte():
     content, record = FeatureStore(FIXTURE).table("first").read(PHOTO)
-    assert codec.encode_record(record) == content
+    fields, arrays = codec.unpack(content)
+    assert codec.pack(fields, arrays) == content
+    del arrays["pixels"]  # an array that readers do not know, and pass over
+    assert codec.encode_record(record) == codec.pack(fields, arrays)
+
+
+def test_every_stored_recipe_is_written_again_as_it_was_read():
+    """A run hashes the text of its recipes, so even the order of their fields must hold."""
+    models = [*FIXTURE.parent.rglob("model.json"), *BUNDLED.glob("*/model.json")]
+    views = [view for path in models for view in json.loads(path.read_text())["views"]]
+    assert {"pixels", "siglip2", "a"} <= {view["name"] for view in views}
+    for view in views:
+        assert repr(Recipe.from_json(view["recipe"]).to_json()) == repr(view["recipe"])
 
 
 def test_the_documented_layout_is_enough_to_read_a_record():

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from extract.store import maintenance
 from extract.store.maintenance import compact, describe, merge, verify
 from extract.store.manifest import ViewInfo
+from extract.store.recipe import Recipe
 from extract.store.shard import Shard
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
@@ -156,7 +157,7 @@ def test_merge_joins_views_leaves_its_sources_and_resumes(tmp_path, caplog):
 )
 def test_merge_refuses_other_kinds_before_writing(store, tmp_path, mode, primary, width, reason):
     other = FeatureStore.create(tmp_path / "other", mode, primary)
-    other.add_view(ViewInfo(primary, {"width": width}))
+    other.add_view(ViewInfo(primary, Recipe(width=width)))
     with pytest.raises(InputError, match=reason):
         merge([store.path, other.path], tmp_path / "out")
     assert not (tmp_path / "out").exists()

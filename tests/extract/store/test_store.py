@@ -13,6 +13,7 @@ import pytest
 
 from extract.store.maintenance import verify
 from extract.store.manifest import ViewInfo
+from extract.store.recipe import Recipe
 from extract.store.record import FeatureRangeError, Record, Regions
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
@@ -108,11 +109,15 @@ def test_aligned_views_without_boxes_must_have_as_many_regions(tmp_path):
 
 def test_another_recipe_is_refused_by_its_difference(tmp_path):
     store = FeatureStore.create(tmp_path, "amv", "a")
-    store.add_view(ViewInfo("a", {"width": 8, "input": {"size": (1, 2)}}, {"device": "cpu"}))
+    store.add_view(
+        ViewInfo("a", Recipe.from_json({"width": 8, "input": {"size": (1, 2)}}), {"device": "cpu"})
+    )
     before = snapshot(tmp_path)
-    store.add_view(ViewInfo("a", {"width": 8, "input": {"size": (1, 2)}}, {"device": "cuda"}))
+    store.add_view(
+        ViewInfo("a", Recipe.from_json({"width": 8, "input": {"size": (1, 2)}}), {"device": "cuda"})
+    )
     with pytest.raises(InputError, match=r"input.size is \[1, 3\] instead of \[1, 2\]"):
-        store.add_view(ViewInfo("a", {"width": 8, "input": {"size": (1, 3)}}))
+        store.add_view(ViewInfo("a", Recipe.from_json({"width": 8, "input": {"size": (1, 3)}})))
     with pytest.raises(InputError, match="mode amv, not umv"):
         FeatureStore.create(tmp_path, "umv", "a")
     assert snapshot(tmp_path) == before

@@ -72,19 +72,23 @@ def test_resnets_equal_timms(images, name, model):
     assert regions.boxes[8] == pytest.approx([300 / 7, 200 / 7, 600 / 7, 400 / 7])
 
 
-@pytest.mark.parametrize("name", ["dinov2-s", "hf:facebook/dinov2-small"])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [("dinov2-s", "small"), ("dinov2-b", "base"), ("hf:facebook/dinov2-small", "small")],
+)
 @torch.inference_mode()
-def test_dinov2_equals_transformers(images, name):
+def test_dinov2_equals_transformers(images, name, size):
     view = load(name)
     prepare(view)
     seen = pictures(view, images[:1])
     (regions,) = view.find(seen)
-    stock = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
-    processor = transformers.AutoImageProcessor.from_pretrained("facebook/dinov2-small")
+    stock = transformers.AutoModel.from_pretrained(f"facebook/dinov2-{size}")
+    processor = transformers.AutoImageProcessor.from_pretrained(f"facebook/dinov2-{size}")
     inputs = processor(seen[0].pixels.copy(), do_resize=False, return_tensors="pt")
     tokens = stock(**inputs).last_hidden_state[0]
     assert_near(regions.summary, tokens[0])
-    assert_near(regions.features, tokens[1:].view(8, 2, 8, 2, 384).mean((1, 3)).flatten(0, 1))
+    assert_near(regions.features, tokens[1:].view(8, 2, 8, 2, -1).mean((1, 3)).flatten(0, 1))
     assert_near(view.pool(seen, [regions.boxes])[0].features, regions.features)
 
 

@@ -43,7 +43,7 @@ def test_the_recipe_keeps_the_patch_where_another_view_chose_the_boxes():
     view = load(image_size=48, grid_size=3)
     info = describe_view("pixels", view, PRIMARY_BOXES, Hardware())
     assert rebuild_view(info, None, CPU).width == 3 * 16**2
-    info.recipe["architecture"]["patch"] = 0
+    info.recipe.architecture["patch"] = 0
     with pytest.raises(InputError, match="recipe of pixels is damaged"):
         rebuild_view(info, None, CPU)
 

@@ -191,7 +191,7 @@ def test_names_and_recipe(small):
     sides = view.resize.target(900, 1000)[0], view.resize.target(1600, 500)[0]
     assert sides == ((800, 1333) if small.name == "r101-lxmert" else (600, 1000))
     assert json.loads(json.dumps(view.architecture)) == view.architecture
-    assert view.region_rule["max_boxes"] == 3
+    assert view.region_rule.max_boxes == 3
     if small.name == "x101":
         assert not view.class_names and not view.attribute_names
     else:

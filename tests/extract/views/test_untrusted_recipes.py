@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from extract.store.manifest import ViewInfo
 from extract.views.base import ViewRequest
 from extract.views.recipes import describe_view, rebuild_view
 from extract.views.registry import load_view
@@ -31,9 +32,9 @@ def described(name, weights=None):
 
 
 def edited(info, keys, value):
-    recipe = copy.deepcopy(info.recipe)
+    recipe = copy.deepcopy(info.recipe.to_json())
     reduce(getitem, keys[:-1], recipe)[keys[-1]] = value
-    return replace(info, recipe=recipe)
+    return ViewInfo.from_json(info.to_json() | {"recipe": recipe}, Path("model.json"))
 
 
 @pytest.fixture(scope="module")

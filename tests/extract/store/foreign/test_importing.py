@@ -30,7 +30,7 @@ def test_the_default_view_is_no_real_one(load, out):
     load("r101.tsv", [row("1")])
     store = FeatureStore(out)
     assert (store.mode, store.views) == ("amv", [DEFAULT_VIEW]) and not is_view(DEFAULT_VIEW)
-    assert store.info(DEFAULT_VIEW).recipe == {"imported": True, "width": 5}
+    assert store.info(DEFAULT_VIEW).recipe.to_json() == {"imported": True, "width": 5}
 
 
 def test_an_interrupted_import_resumes_without_decoding_again(tmp_path, out, monkeypatch):

@@ -5,99 +5,30 @@ Shapes: P candidate boxes, R regions, C classes without the background, W featur
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import DeformConv, ModulatedDeformConv
-from detectron2.modeling import RetinaNet
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes, ImageList
 from torch import Tensor
 
-from extract.detectors.attribute_rcnn import AttributeRCNN
-from extract.detectors.config import inference_settings, make_config
+from extract.detectors.blueprint import Blueprint
 from extract.detectors.selection import or_whole_image, select_regions
 from extract.images.resize import ImageSize, Resize
 from extract.store.record import Regions
 from extract.views.base import Picture, View, ViewRequest
 from multiview_core.errors import InputError
 from multiview_core.speed.hardware import upload
-from multiview_core.weights.checkpoint import load_strictly, read_checkpoint
 from multiview_core.weights.search import WeightsFile
 
 Maps = dict[str, Tensor]
 
 _BOXES_AT_ONCE = 128
 """A C4 head takes over a megabyte for each box."""
-_UNUSED_TENSORS = (
-    *("pixel_mean", "pixel_std", "*anchor_generator.cell_anchors.*"),
-    *("roi_heads.mask_head.*", "roi_heads.keypoint_head.*", "sem_seg_head.*"),
-)
 _HEADS = ("objectness_logits", "anchor_deltas", "box_predictor.cls_score", "head.bbox_pred")
-_SUPPORTED = {
-    "MODEL.META_ARCHITECTURE": ("GeneralizedRCNN", "PanopticFPN", "RetinaNet"),
-    "MODEL.PROPOSAL_GENERATOR.NAME": ("RPN",),
-    "MODEL.ROI_HEADS.NAME": ("Res5ROIHeads", "StandardROIHeads"),
-    "INPUT.FORMAT": ("BGR", "RGB"),
-}
-
-
-@dataclass(frozen=True)
-class Blueprint:
-    """All of a detector but its weights."""
-
-    config: CfgNode
-    classes: Sequence[str] = ()
-    """Empty where the names are not known."""
-    attributes: Sequence[str] = ()
-
-    def describe(self) -> dict[str, Any]:
-        return {
-            "config": inference_settings(self.config),
-            "classes": list(self.classes),
-            "attributes": list(self.attributes),
-        }
-
-    @classmethod
-    def from_description(cls, description: dict[str, Any], origin: str) -> "Blueprint":
-        kinds = {"config": dict, "classes": list, "attributes": list}
-        for key, kind in kinds.items():
-            if not isinstance(description.get(key), kind):
-                raise InputError(f"{origin} does not describe a detector: {key!r} is missing.")
-        config = make_config(description["config"], origin)
-        return cls(config, description["classes"], description["attributes"])
-
-    def check(self, origin: str) -> None:
-        settings = inference_settings(self.config)
-        for key, supported in _SUPPORTED.items():
-            if key in settings and settings[key] not in supported:
-                raise InputError(
-                    f"{origin} has {key} {settings[key]!r}. A view needs "
-                    f"{' or '.join(supported)}: a C4, DC5 or FPN Faster R-CNN, or a RetinaNet."
-                )
-
-    def build(self, origin: str) -> Any:
-        """Build the model on the CPU, with random weights."""
-        self.check(origin)
-        try:
-            if self.config.MODEL.META_ARCHITECTURE == "RetinaNet":
-                return RetinaNet(self.config)
-            return AttributeRCNN(self.config, len(self.attributes))
-        except (AssertionError, LookupError, ValueError, TypeError, RuntimeError) as error:
-            raise InputError(
-                f"detectron2 cannot build the model of {origin}: {type(error).__name__}: {error}"
-            ) from error
-
-    def load(self, path: Path, view: str) -> Any:
-        """Build the model in evaluation mode, with every tensor from the file."""
-        # Through the description, so that a view built from its recipe is the same view.
-        model = self.from_description(self.describe(), view).build(view)
-        load_strictly(model, read_checkpoint(path), path=path, view=view, ignore=_UNUSED_TENSORS)
-        return model.eval().requires_grad_(False)
 
 
 def detector_view(
@@ -127,10 +58,10 @@ class _StockView(View):
         self.class_names, self.attribute_names = blueprint.classes, blueprint.attributes
         self.channels = [2, 1, 0] if config.INPUT.FORMAT == "BGR" else [0, 1, 2]
         kinds = DeformConv | ModulatedDeformConv  # these have no bf16 kernels
-        deformable = [name for name, it in self.model.named_modules() if isinstance(it, kinds)]
+        deformable = [name for name, part in self.model.named_modules() if isinstance(part, kinds)]
         self.conversion = {"fp32_layers": "|".join([*_HEADS, *deformable])}
 
-    def find(self, pictures: Sequence[Picture]) -> list[Regions]:
+    def own_regions(self, pictures: Sequence[Picture]) -> list[Regions]:
         return [self._find(picture, *self._encode(picture)) for picture in pictures]
 
     def pool(self, pictures: Sequence[Picture], boxes: Sequence[np.ndarray]) -> list[Regions]:
@@ -181,7 +112,7 @@ class _RCNNView(_StockView):
         boxes = _in_original(proposals.proposal_boxes.tensor, picture)
         boxes = or_whole_image(boxes, picture.height, picture.width)
         features = self._features(picture, maps, boxes)
-        kept, scores, labels = select_regions(boxes, self._probabilities(features), self.rule)
+        kept, scores, labels = select_regions(boxes, self._probabilities(features), self.rule.keep)
         return self._labelled(boxes[kept], features[kept], scores, labels)
 
     def _pool(self, boxes: Tensor, features: Tensor) -> Regions:
@@ -230,7 +161,7 @@ class _RetinaNetView(_StockView):
             logits = logits.new_full((1, model.num_classes), -torch.inf)
         best = logits.amax(dim=1).argsort(descending=True, stable=True)
         best = best[: model.test_topk_candidates]
-        kept, scores, labels = select_regions(boxes[best], logits[best].sigmoid(), self.rule)
+        kept, scores, labels = select_regions(boxes[best], logits[best].sigmoid(), self.rule.keep)
         boxes = boxes[best[kept]]
         features = self._features(picture, maps, boxes)
         return _regions(features=features, boxes=boxes, scores=scores, labels=labels.int())
