@@ -1,5 +1,6 @@
 """From what `--model` says to model folders."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,11 @@ from multiview_core.files.text import read_json
 GENERAL, STARTER = Path(__file__).with_name("general"), Path(__file__).with_name("starter")
 BUNDLED = GENERAL, STARTER
 HUB_PREFIX = "hf:"
+
+
+def default_model() -> Path:
+    """Return the model for a job that names none. A broken `./run` is chosen too, and refused."""
+    return Path("run") if os.path.lexists("run") else GENERAL
 
 
 def find_models(models: PathName | Sequence[PathName]) -> list[Path]:

@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 from huggingface_hub import constants
 from PIL import Image
 
@@ -47,26 +46,17 @@ def test_it_can_be_fine_tuned_and_reported_on(hub):
     assert "triangle" in json.loads(Path("run/model.json").read_text())["vocabulary"]
 
 
-def test_a_job_that_only_it_fits_selects_it_and_says_why(hub, monkeypatch, tmp_path):
-    def reason(*arguments):
-        said = run("caption-images", *arguments).stderr
-        assert "Using the model starter" in said
-        return said.partition("but starter is used, because ")[2]
-
+def test_it_never_stands_in_for_general(hub, monkeypatch, tmp_path):
     demo.draw_scenes(Path("images"), 2)
     weights = local_file("facebook/dinov2-small")
-    run("extract-features", "--backbones", "dinov2-s")
-    assert reason("--features", "features").startswith("the store")
-    assert reason("--weights", f"dinov2-s={weights}").startswith("--weights")
     run("caption-images", "--model", "starter", "--out", "begun.csv")
-    assert reason("--out", "begun.csv").startswith("the output")
+    assert "(model" in run("caption-images", "--out", "begun.csv", status=2).stderr
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
     monkeypatch.setenv("MULTIVIEW_CAPTION_WEIGHTS", str(weights.parent))
-    assert reason().startswith("general lacks")
-    pytest.importorskip("skimage")
-    shown = CliRunner().invoke(demo.main, catch_exceptions=False)
-    assert "but starter is used" in shown.stderr and shown.stdout.count("\n") == len(demo.PHOTOS)
+    said = run("caption-images", "--out", "new.csv", status=2).stderr
+    assert "Using the model general" in said and "fetch-weights" in said
+    assert not Path("new.csv").exists()
 
 
 def test_offline_without_its_backbone_says_how_to_fetch_it(monkeypatch, tmp_path):
