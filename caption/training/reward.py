@@ -1,9 +1,11 @@
 """The reward of self-critical training. Shapes: B images, K captions of each."""
 
-from collections.abc import Hashable, Iterator, Sequence
+import re
+from collections.abc import Hashable, Sequence
 from itertools import pairwise
 
 import numpy as np
+import regex
 
 from caption.decoding.rules import Hypothesis
 from caption.metrics.cider import CiderD
@@ -15,6 +17,9 @@ END = ""
 """The end of a caption, as a word that no text has."""
 FAULT_FACTOR = 0.8
 """What is left of a reward after each fault of form."""
+
+_WORD = regex.compile(f"({LETTERS.pattern})", regex.V1)
+_ASCII_WORD = re.compile("([A-Za-z0-9]+)")  # the same on ASCII, and several times as fast
 
 
 class Reward:
@@ -50,13 +55,18 @@ def count_faults(texts: Sequence[str], references: Sequence[str]) -> list[int]:
     """
     accepted = {form for reference in references for form in _forms(normalize(reference))}
     shared = {place for place, _ in accepted}
-    return [sum(it[0] in shared and it not in accepted for it in _forms(text)) for text in texts]
+    return [
+        sum(form[0] in shared for form in _forms(text) if form not in accepted) for text in texts
+    ]
 
 
-def _forms(text: str) -> Iterator[tuple[Hashable, Hashable]]:
-    """Yield each place of a text, with the capitals, spaces and punctuation that it has there."""
-    words, gaps = LETTERS.findall(text), LETTERS.split(text)
-    yield "start", (gaps[0], "".join(words)[:1].islower())
-    for (first, second), gap in zip(pairwise(words), gaps[1:], strict=False):
-        yield (first.casefold(), second.casefold()), (gap, second)
-    yield "end", gaps[-1]
+def _forms(text: str) -> list[tuple[Hashable, Hashable]]:
+    """Return each place of a text, with the capitals, spaces and punctuation that it has there."""
+    parts = (_ASCII_WORD if text.isascii() else _WORD).split(text)
+    gaps, words = parts[::2], parts[1::2]
+    neighbours = pairwise(map(str.casefold, words))
+    return [
+        ("start", (gaps[0], "".join(words)[:1].islower())),
+        *zip(neighbours, zip(gaps[1:-1], words[1:], strict=True), strict=True),
+        ("end", gaps[-1]),
+    ]
