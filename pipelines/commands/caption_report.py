@@ -39,7 +39,9 @@ from pipelines.commands.base import Command, finish
     help="The scores of --results. The first tells the worst.  "
     "[default: CIDEr,BLEU-4,ROUGE-L with --captions, else match]",
 )
-@click.option("--overwrite", is_flag=True, help="Replace --out even if it is not a report.")
+@click.option(
+    "--overwrite", is_flag=True, help="Replace --out even if it is not a report, or was edited."
+)
 @click.option("--captions", type=options.PATH, multiple=True, help="References to show and score.")
 @click.option("--split", metavar="NAME", help="Show only this split: train, val or test.")
 @options.caption_columns

@@ -15,8 +15,7 @@ from multiview_core.errors import InputError
 from multiview_core.files.paths import PathName
 from multiview_core.jobs.skipped import Skipped
 from multiview_core.speed.hardware import Hardware
-from pipelines.models.default import default_model
-from pipelines.models.locating import BUNDLED, find_models, model_name
+from pipelines.models.locating import BUNDLED, default_model, find_models, model_name
 from pipelines.models.sources import PhotoSource
 
 log = logging.getLogger(__name__)
@@ -99,5 +98,5 @@ def load_model(
     """
     paths = {name: Path(path) for name, path in (weights or {}).items()}
     hardware = Hardware.choose(device, precision)
-    writer = load_writer(model or default_model(weights=weights), hardware)
+    writer = load_writer(model or default_model(), hardware)
     return Model(writer, PhotoSource(writer.models, paths, hardware))

@@ -24,19 +24,19 @@ from extract.images.resize import Resize
 from extract.store.record import Record
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
+from multiview_core.files.guard import Guard
 from multiview_core.files.keys import match_keys
 from multiview_core.files.text import read_text
 from multiview_core.jobs.cores import check_workers
 from multiview_core.jobs.progress import tracked
 from multiview_core.jobs.skipped import Skipped, log_skipped, write_skipped
 from multiview_core.speed.hardware import Hardware
-from pipelines.models.default import default_model
 from pipelines.models.loaded import load_writer
-from pipelines.models.locating import short_name
+from pipelines.models.locating import default_model, short_name
 from pipelines.models.matching import PhotoMatcher
 from pipelines.models.sources import Item, PhotoSource, StoreSource
 from pipelines.report.card import WEIGHT_UNITS, Card, make_card
-from pipelines.report.page import check_replaceable, write_page
+from pipelines.report.page import render, write_page
 from pipelines.report.pictures import learning_curves
 from pipelines.report.references import References
 
@@ -59,11 +59,15 @@ def write_report(
     boxes: Path | None = None,
     weights: Mapping[str, Path] | None = None,
     overwrite: bool = False,
+    basis: str = "",
     workers: int | None = None,
 ) -> list[Skipped]:
-    """Write the report, and return the photos that it skipped. The keywords are the flags."""
+    """Write the report, and return the photos that it skipped.
+
+    The keywords are the flags, but for `basis`, which the guard records with the file.
+    """
     check_workers(workers)
-    check_replaceable(out, overwrite)
+    Guard(overwrite).check(out)
     if features and (boxes or weights):
         raise InputError("--features takes the place of --boxes and --weights.")
     files = {photo.key: photo for photo in photos}
@@ -78,7 +82,7 @@ def write_report(
         )
     shown = [files[key] for key in keys[:limit]]
 
-    writer = load_writer(model or default_model([features] if features else (), weights), hardware)
+    writer = load_writer(model or default_model(), hardware)
     saved, config = writer.models[0], writer.decoding(SamplingOptions(), beam=beam)
     if features:
         items = _from_store(saved, features, list(files), shown)
@@ -100,8 +104,7 @@ def write_report(
         raise InputError(f"No image could be used; for {skipped[0].image}, {skipped[0].reason}.")
     if worst_first:
         cards = _worst_first(cards, shown, hardware)
-    write_page(
-        out,
+    page = render(
         "report",
         name=short_name(saved.path),
         facts=_facts(saved, config.beam),
@@ -111,6 +114,7 @@ def write_report(
         weight_units=WEIGHT_UNITS,
         **_training(saved.path / METRICS_NAME),
     )
+    write_page(out, page, overwrite, basis)
     return skipped
 
 

@@ -14,13 +14,14 @@ from extract.images.decode import UnreadableImage
 from extract.images.listing import ImageFile
 from extract.images.pool import decode_ahead
 from extract.images.resize import Resize
+from multiview_core.files.guard import Guard
 from multiview_core.files.keys import show_keys
 from multiview_core.jobs.cores import check_workers, usable_cores
 from multiview_core.jobs.progress import tracked
 from multiview_core.jobs.skipped import Skipped, write_skipped
 from multiview_core.speed.hardware import Hardware
 from pipelines.models.matching import PhotoMatcher, photos_of
-from pipelines.report.page import check_replaceable, write_page
+from pipelines.report.page import render, write_page
 from pipelines.report.pictures import thumbnail
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ def write_review(
 ) -> list[Skipped]:
     """Score all the results, show `limit` of them, and return those that had to be left out."""
     check_workers(workers)
-    check_replaceable(out, overwrite)
+    Guard(overwrite).check(out)
     metrics = choose(metrics or (WITH_REFERENCES if captions.wanted else [MATCH]))
     written = read_results(results, whole_sidecars=True)
     files = {photo.key: photo for photo in photos}
@@ -74,8 +75,7 @@ def write_review(
         names = show_keys(item.image for item in skipped)
         log.warning("Results that the page lists as skipped: %d (%s)", len(skipped), names)
     write_skipped(out, skipped)
-    write_page(
-        out,
+    page = render(
         "review",
         name=results.resolve().name,
         scores=evaluation.scores,
@@ -86,6 +86,7 @@ def write_review(
         cards=cards,
         skipped=skipped,
     )
+    write_page(out, page, overwrite)
     return skipped
 
 

@@ -127,7 +127,9 @@ def test_only_a_report_is_replaced_unasked(report, tmp_path):
     page, log = report(status=2)
     assert page == "<p>mine" and "--overwrite" in log
     assert len(shown(report("--limit", 1, "--overwrite")[0])) == 1
-    assert len(shown(report("--limit", 2)[0])) == 2
+    assert len(shown(page := report("--limit", 2)[0])) == 2
+    (tmp_path / "report.html").write_text(annotated := f"{page}<p>my notes", "utf-8")
+    assert report(status=2)[0] == annotated
 
 
 def test_an_ensemble_is_refused(report, trained):
@@ -170,7 +172,7 @@ def test_the_pipeline_ends_with_a_report_and_keeps_it_up_to_date(trained, offlin
     command = ["caption-pipeline", trained / "images", "--captions", captions, "--out", tmp_path]
     command += [*offline_views(), *sets(epochs=2), "--metrics", "CIDEr"]
     out.write_text("<p>mine")
-    assert "not a report" in run(*command, status=2).stderr
+    assert "--overwrite" in run(*command, status=2).stderr
     assert not (tmp_path / "run").exists()
 
     out.unlink()

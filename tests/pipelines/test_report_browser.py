@@ -17,6 +17,7 @@ from caption.inference.explaining import explain
 from caption.inference.writer import SamplingOptions
 from caption.models.inputs import read_records
 from extract.store.manifest import ViewInfo
+from extract.store.recipe import Recipe
 from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
@@ -94,7 +95,7 @@ def folder(tmp_path_factory):
     folder, generator = tmp_path_factory.mktemp("page"), np.random.default_rng(0)
     store = FeatureStore.create(folder / "features", "umv", "a")
     for name in BOXES:
-        store.add_view(ViewInfo(name, {"imported": True, "width": 8}, class_names=CLASSES))
+        store.add_view(ViewInfo(name, Recipe(imported=True, width=8), class_names=CLASSES))
     keys = [KEY, *(f"{number}.png" for number in range(15))]
     with StoreWriter(store) as writer:
         for key in keys:
