@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -47,16 +47,18 @@ class Evaluation:
         return {name: statistic.score for name, statistic in self.statistics.items()}
 
     def per_image(self) -> list[dict[str, Any]]:
-        columns = {name: it.per_image.tolist() for name, it in self.statistics.items()}
+        columns = {name: metric.per_image.tolist() for name, metric in self.statistics.items()}
         return [
-            {"image": key, "caption": caption} | {name: it[row] for name, it in columns.items()}
+            {"image": key, "caption": caption} | {name: columns[name][row] for name in columns}
             for row, (key, caption) in enumerate(self.captions.items())
         ]
 
-    def less(self, baseline: "Evaluation") -> dict[str, Difference]:
+    def difference_from(self, baseline: "Evaluation") -> dict[str, Difference]:
         """Compare this with another evaluation from the same call of `Evaluator.evaluate`."""
-        theirs = baseline.statistics
-        return {name: Difference.between(it, theirs[name]) for name, it in self.statistics.items()}
+        return {
+            name: Difference.between(statistic, baseline.statistics[name])
+            for name, statistic in self.statistics.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -81,17 +83,20 @@ class Evaluator:
     def evaluate(self, *systems: Results) -> list[Evaluation]:
         """Score each system. Several are scored on the images that they all have."""
         selections = [self._select(results) for results in systems]
-        names = [name for name in selections[0].keys if all(name in it.keys for it in selections)]
+        common = set.intersection(*(set(selection.keys) for selection in selections))
+        names = [name for name in selections[0].keys if name in common]
         if not names:
             raise InputError("The results have no image in common that can be scored.")
-        if lacking := sorted({name for it in selections for name in it.keys}.difference(names)):
+        if lacking := sorted(
+            {name for selection in selections for name in selection.keys} - common
+        ):
             log.warning(
                 "Images that only some of the results have, left out of all their scores: %d (%s)",
                 *(len(lacking), show_keys(lacking)),
             )
         if len(systems) > 1 and len(names) < FEW_IMAGES:
             log.warning("Intervals from only %d images are too narrow to trust.", len(names))
-        return [self._score(it, [it.keys[name] for name in names]) for it in selections]
+        return [self._score(selection, names) for selection in selections]
 
     def _select(self, results: Results) -> _Selection:
         images: Mapping[Key, CaptionedImage] = {}
@@ -111,16 +116,20 @@ class Evaluator:
     def _in_split(self, references: CaptionSet, images: Mapping[Key, CaptionedImage]) -> list[Key]:
         if self.split is None:
             return list(images)
-        keys = references.split(images, self.split)
-        whole = references.split({image.name: image for image in references.images}, self.split)
-        if missing := sorted(set(whole) - {images[key].name for key in keys}):
+        whole = set(
+            references.split({image.name: image for image in references.images}, self.split)
+        )
+        keys = [key for key, image in images.items() if image.name in whole]
+        keys = keys or references.split(images, self.split)  # it explains why none is in the split
+        if missing := sorted(whole - {images[key].name for key in keys}):
             log.warning(
                 "Images of the %s split with no result, left out of the scores: %d of %d (%s)",
                 *(self.split, len(missing), len(whole), show_keys(missing)),
             )
         return keys
 
-    def _score(self, selection: _Selection, keys: Sequence[Key]) -> Evaluation:
+    def _score(self, selection: _Selection, names: Sequence[str]) -> Evaluation:
+        keys = [selection.keys[name] for name in names]
         captions = {key: selection.results[key] for key in keys}
         references = {key: selection.images[key].captions for key in keys if selection.images}
         candidates, statistics = list(map(tokenize, captions.values())), {}
@@ -141,6 +150,19 @@ class Evaluator:
             statistics[MATCH] = Statistic.mean_of(self.matcher.scores(photos, [*captions.values()]))
         ordered = {name: statistics[name] for name in self.metrics}
         return Evaluation(captions, references, ordered, selection.unmatched)
+
+
+def log_gain(gain: Difference, images: int, split: str) -> None:
+    """Log a fine-tuned model's gain in CIDEr over the model that it started from."""
+    if images < 2:  # CIDEr weighs words by how rare they are among the images
+        log.info("The %s split has one image, which cannot show what fine-tuning gained.", split)
+        return
+    log.info(
+        "Gain over the starting model, in CIDEr on %d %s images, with a 95%% interval: %s.%s",
+        *(images, split, gain),
+        " On so few images, the true interval is wider." if images < FEW_IMAGES else "",
+        extra={"event": "gain", "fields": asdict(gain) | {"images": images, "split": split}},
+    )
 
 
 def _left_out(keys: Sequence[Key], found: Collection[Key], what: str) -> list[Key]:

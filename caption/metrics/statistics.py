@@ -3,7 +3,7 @@
 Shapes: N images, C counts per image, R resamples.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +24,11 @@ class Statistic:
     def mean_of(cls, values: np.ndarray) -> "Statistic":
         counts = np.column_stack([values, np.ones(len(values))])
         return cls(counts, lambda sums: sums[..., 0] / sums[..., 1])
+
+    @classmethod
+    def pooled(cls, runs: Sequence["Statistic"]) -> "Statistic":
+        """Join runs on the same images, such as seeds. A resample draws an image from all runs."""
+        return cls(np.sum([run.counts for run in runs], axis=0), runs[0].formula)
 
     @property
     def score(self) -> float:
@@ -50,6 +55,10 @@ class Difference:
             for draws in _resamples(len(ours.counts))
         ]
         return cls(ours.score - theirs.score, *np.percentile(gaps, [2.5, 97.5]).tolist())
+
+    @property
+    def significant(self) -> bool:
+        return self.low > 0 or self.high < 0
 
     def __str__(self) -> str:
         return f"{self.difference:+.1f} ({self.low:+.1f} to {self.high:+.1f})"

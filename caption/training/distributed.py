@@ -42,14 +42,16 @@ class ProcessGroup:
     _groups: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def leads(self) -> bool:
+    def is_rank_zero(self) -> bool:
         """Whether this is the one process that locks, reads and writes the run's folder."""
         return self.rank == 0
 
     @contextmanager
-    def together(self) -> Iterator[Tally]:
-        """An expected error in the block, on any process, is raised on all of them. After the
-        block, the tally holds the sum of what each has put in it."""
+    def sync_errors(self) -> Iterator[Tally]:
+        """Raise on every process an expected error that any of them meets in the block.
+
+        After the block, the tally holds the sum of what each process has put in it.
+        """
         tally, failure = Tally(), None
         if self.size == 1:
             yield tally
@@ -66,12 +68,12 @@ class ProcessGroup:
             first = next(rank for rank, error in enumerate(errors) if error is not None)
             raise (failure if first == self.rank else errors[first])  # type: ignore[misc]
 
-    def lead(self, work: Callable[[], Value]) -> Value:
-        """Only the leader does `work`, and all get its result or its error."""
+    def run_on_rank_zero(self, work: Callable[[], Value]) -> Value:
+        """Call `work` in process 0 alone. Every process gets its result or its error."""
         if self.size == 1:
             return work()
-        with self.together():
-            box: list[Any] = [work() if self.leads else None]
+        with self.sync_errors():
+            box: list[Any] = [work() if self.is_rank_zero else None]
         dist.broadcast_object_list(box, 0, self._groups["control"])
         return box[0]
 
@@ -91,7 +93,8 @@ class ProcessGroup:
 
 
 @contextmanager
-def joined(several: bool) -> Iterator[ProcessGroup]:
+def process_group(several: bool) -> Iterator[ProcessGroup]:
+    """Yield the group of torchrun's processes if there are `several`, or else a group of one."""
     if not several:
         yield ProcessGroup()
         return
@@ -129,7 +132,7 @@ def fresh_name(store: dist.Store, rank: int, size: int) -> str:
     """Return a new name that all these processes share, to keep their addresses under.
 
     After a restart, torchrun's store still holds those of the dead processes, and its count of
-    restarts can differ between nodes. So the leader offers a name, and confirms it to each.
+    restarts can differ between nodes. So process 0 offers a name, and confirms it to each.
     """
     own = secrets.token_hex(8)
     if rank == 0:

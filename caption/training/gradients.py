@@ -64,7 +64,7 @@ class Gradients:
         """Fill each parameter's `grad`, and return the measures of the whole batch."""
         *earlier, last = batches
         outcomes, guess = [], 0
-        with self.processes.together() as tokens:
+        with self.processes.sync_errors() as tokens:
             for batch in earlier:
                 with self._unshared():
                     outcomes.append(outcome := self._forward(batch, seed))

@@ -1,12 +1,16 @@
 """The `README.md` of a run, which the Hugging Face hub shows as the model's card."""
 
 import logging
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from caption.models.inputs import ModelInputs
 from caption.saving.saved_model import architecture_name
+from caption.training.markdown import escape_markdown
 from caption.training.planning import Plan
+from caption.training.run_folder import can_choose_by
 from extract.store.record import content_hash
 from multiview_core.files.atomic import write_bytes
 
@@ -39,10 +43,10 @@ caption-images photos/ --model hf:USER/REPO
 | Started from | {start} |
 | Trained on | {data} |
 | Preset | {preset} |
-| Validation CIDEr | {best[CIDEr]:.1f}, at epoch {best[epoch]} |
+| Validation CIDEr | {score} |
 | Validation examples | {validation:,} |
 
-That epoch was chosen for its score, so expect a lower one on new photos.
+An epoch that was chosen for its score is likely to score lower on new photos.
 
 ## Limits
 
@@ -61,19 +65,34 @@ def write_card(folder: Path, plan: Plan, best: Mapping[str, Any], start: str | N
     if path.exists() and _sealed((old := path.read_bytes()).partition(_SEAL)[0]) != old:
         log.info("Keeping your own %s. Check that it describes this model.", path)
         return
+    score = f"Too few examples to tell. The model is that at epoch {best['epoch']}, the last"
+    if can_choose_by(best):
+        score = f"{best['CIDEr']:.1f}, at epoch {best['epoch']}"
     card = _CARD.format(
         architecture=architecture_name(spec.architecture),
         parameters=sum(parameter.numel() for parameter in plan.network.parameters()) / 1e6,
-        views=", ".join(spec.inputs.names),
+        views=_describe_views(spec.inputs),
         vocabulary=len(spec.tokenizer.vocabulary),
         tokenizer=spec.tokenizer.kind,
-        start=start or "Random weights",
+        start=escape_markdown(start or "Random weights"),
         data=plan.describe_data(),
         preset=plan.preset,
         validation=len(plan.validation.corpus),
-        best=best,
+        score=score,
     )
     write_bytes(path, _sealed(f"{card}\n".encode(errors="replace")))
+
+
+def _describe_views(inputs: ModelInputs) -> str:
+    """List the views, with any other that finds their regions, and none of the user's folders."""
+    views, source = ", ".join(map(_view_name, inputs.names)), inputs.box_source
+    if source and source.name not in inputs.names:
+        return f"{views} on the regions of {_view_name(source.name)}"
+    return views
+
+
+def _view_name(name: str) -> str:
+    return escape_markdown(re.sub(r"(?<=:)[/~].*/(?=.)", "", name))
 
 
 def _sealed(card: bytes) -> bytes:

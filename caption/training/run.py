@@ -4,17 +4,27 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from caption.inference.device_check import check_device
 from caption.training.distributed import ProcessGroup
+from caption.training.gain import report_gain
 from caption.training.model_card import write_card
 from caption.training.planning import Plan, Suppliers, TrainingRequest, plan_run
-from caption.training.run_folder import RunFolder, describe_environment
+from caption.training.run_folder import (
+    FEWEST_TO_CHOOSE_BY,
+    RunFolder,
+    can_choose_by,
+    describe_environment,
+)
+from caption.training.settings import read_config
 from caption.training.trainer import Trainer
 from multiview_core.errors import InputError
+from multiview_core.speed.hardware import autocast
 
 log = logging.getLogger(__name__)
 
@@ -28,39 +38,61 @@ def train(
 ) -> dict[str, Any]:
     """Train or resume, and return the best epoch's metrics. The caller's seeds are kept."""
     folder = out = RunFolder(request.out)
-    stored = None if request.overwrite else processes.lead(lambda: out.newest.stored_config())
+    stored, implied = None, {}
+    if not request.overwrite:
+        stored = processes.run_on_rank_zero(lambda: out.newest.stored_config())
+        implied = processes.run_on_rank_zero(lambda: out.newest.implied_settings())
     accelerators = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(accelerators, device_type=device.type), ExitStack() as stack:
-        with processes.together():
+        with processes.sync_errors():
             check_device(device)
-            plan = plan_run(request, stored, device, suppliers)
+            plan = plan_run(_with_defaults(request, implied), stored, device, suppliers)
         config = {"preset": plan.preset, **plan.settings.flat()}
         _require_same(processes, config | plan.data | {"device": device.type, "precision": dtype})
         environment = describe_environment(device, dtype, processes.size)
-        with processes.together():
-            if processes.leads:
+        with processes.sync_errors():
+            if processes.is_rank_zero:
                 stack.enter_context(out.held())
                 folder, fresh = out.choose(
-                    request.overwrite, lambda it: it.resumes(config, plan.data)
+                    request.overwrite, lambda run: run.resumes(config, plan.data)
                 )
                 folder.begin(config, plan.data, plan.spec, environment, overwrite=fresh)
         _announce(plan, processes)
         trainer, started = Trainer(plan, folder, dtype, processes), time.monotonic()
         best = trainer.run().best
         assert best is not None
-        processes.lead(lambda: out.settle(folder))
-        processes.lead(lambda: write_card(out.path, plan, best, request.init_name))
-    seconds, images = time.monotonic() - started, trainer.images_seen
+        processes.run_on_rank_zero(lambda: out.settle(folder))
+        processes.run_on_rank_zero(lambda: write_card(out.path, plan, best, request.init_name))
+        _summarise(trainer, best, time.monotonic() - started, request.out)
+        if request.init:
+            with autocast(device, dtype):
+                report_gain(request.out, request.init, plan.validation, processes)
+    return best
+
+
+def _with_defaults(request: TrainingRequest, defaults: Mapping[str, Any]) -> TrainingRequest:
+    """Add to the request the settings that neither its config file nor `--set` names."""
+    in_file = read_config(request.config)[1]
+    added = {name: value for name, value in defaults.items() if name not in in_file}
+    return replace(request, settings={**added, **request.settings})
+
+
+def _summarise(trainer: Trainer, best: Mapping[str, Any], seconds: float, out: Path) -> None:
+    images = trainer.images_seen
     summary = {"trained": images, "seconds": seconds, "per_second": images / max(seconds, 1e-9)}
     summary["data_wait"] = trainer.seconds_waited / max(trainer.seconds_in_steps, 1e-9)
+    speed = f"Trained for {seconds:,.0f} s, at {summary['per_second']:.1f} images a second. "
+    model = "The model of the last epoch"
+    if can_choose_by(best):
+        model = (
+            f"The best model, from epoch {best['epoch']} with a validation CIDEr of "
+            f"{best['CIDEr']:.1f},"
+        )
     log.info(
-        "%sThe best model, from epoch %d with a validation CIDEr of %.1f, is in %s.",
-        f"Trained for {seconds:,.0f} s, at {summary['per_second']:.1f} images a second. "
-        * bool(images),
-        *(best["epoch"], best["CIDEr"], request.out),
+        "%s%s is in %s.",
+        *(speed if images else "", model, out),
         extra={"event": "summary", "fields": summary | {"best": best}},
     )
-    return best
 
 
 def _require_same(processes: ProcessGroup, own: Mapping[str, Any]) -> None:
@@ -84,6 +116,11 @@ def _announce(plan: Plan, processes: ProcessGroup) -> None:
         sum(p.numel() for p in plan.network.parameters()) / 1e6,
         device if processes.size == 1 else f"{device.type} in {processes.size} processes",
     )
+    if len(plan.validation.corpus) < FEWEST_TO_CHOOSE_BY:
+        log.info(
+            "Choosing an epoch takes %d validation images, so the last epoch will be kept.",
+            FEWEST_TO_CHOOSE_BY,
+        )
     if batch_size < processes.size:
         log.warning(
             "batch_size (%d) is the total of all %d processes, so some have no image. Raise it.",

@@ -2,9 +2,10 @@
 
 import json
 import platform
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,12 +18,18 @@ from caption.saving.saved_model import (
     read_tensors,
     write_tensors,
 )
+from caption.training.settings import Settings
+from extract.store.manifest import ViewInfo
 from multiview_core.errors import InputError
-from multiview_core.files.atomic import write_json
+from multiview_core.files.atomic import write_bytes, write_json
 from multiview_core.files.text import parse_json, read_json, read_text
 from multiview_core.jobs.run_folder import FORMAT_VERSION, METRICS_NAME, BaseRunFolder
 
 CONFIG_NAME, STATE_NAME, CURVES_NAME = "config.json", "state.safetensors", "tensorboard"
+GAIN_NAME, PHASES_NAME = "gain.json", "phases"
+CROSS_ENTROPY, SELF_CRITICAL = PHASES = "cross_entropy", "self_critical"
+FEWEST_TO_CHOOSE_BY = 10
+"""With fewer validation images, CIDEr cannot tell epochs apart, and the last one is kept."""
 _FREE_TO_CHANGE = ("preset", "checkpoint_seconds", "accumulation")
 
 
@@ -41,8 +48,19 @@ class Progress:
 
     @property
     def best(self) -> dict[str, Any] | None:
-        """The latest of the epochs with the highest CIDEr."""
-        return max(reversed(self.history), key=lambda line: line["CIDEr"], default=None)
+        return best_epoch(self.history) if self.history else None
+
+
+def can_choose_by(line: Mapping[str, Any]) -> bool:
+    """Tell whether a line of the metrics comes from enough images for its CIDEr to mean much."""
+    return line.get("val_images", FEWEST_TO_CHOOSE_BY) >= FEWEST_TO_CHOOSE_BY
+
+
+def best_epoch(history: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Return the latest line with the highest CIDEr, or with too few images, the last line."""
+    if not can_choose_by(history[-1]):
+        return history[-1]
+    return max(reversed(history), key=lambda line: line["CIDEr"])
 
 
 class RunFolder(BaseRunFolder):
@@ -51,11 +69,31 @@ class RunFolder(BaseRunFolder):
     command = "caption-train"
     record_name = "run.json"
     version_key = "format_version"
-    output_names = (STATE_NAME, WEIGHTS_NAME, METRICS_NAME, CURVES_NAME, SPEC_NAME, CONFIG_NAME)
+    output_names = (
+        *(GAIN_NAME, STATE_NAME, WEIGHTS_NAME, METRICS_NAME),
+        *(PHASES_NAME, CURVES_NAME, SPEC_NAME, CONFIG_NAME),
+    )
     work_names = (STATE_NAME, WEIGHTS_NAME)
 
     def stored_config(self) -> dict[str, Any] | None:
         """Return the settings that the run here was started with, if there is a run."""
+        stored = self._read_config()
+        return stored and stored | self.implied_settings()
+
+    def implied_settings(self) -> dict[str, Any]:
+        """Migrate `config.json`: return what the run must be told, to go on as it began.
+
+        A setting that is newer than the run has its class's default, whatever the presets say.
+        """
+        if not (stored := self._read_config()):
+            return {}
+        defaults = Settings.of({key: stored[key] for key in stored.keys() & {"architecture"}})
+        implied = {name: value for name, value in defaults.flat().items() if name not in stored}
+        if "tokenizer" in implied:  # and its max_length was not fitted to the captions
+            implied["max_length"] = stored["max_length"]
+        return json.loads(json.dumps(implied))
+
+    def _read_config(self) -> dict[str, Any] | None:
         started = self.record.exists() and (self.path / CONFIG_NAME).exists()
         return read_json(self.path / CONFIG_NAME) if started else None
 
@@ -76,7 +114,7 @@ class RunFolder(BaseRunFolder):
             self.start({"data": data, "environment": environment})
             write_json(self.path / CONFIG_NAME, config)
         if not (self.path / SPEC_NAME).exists():
-            spec.write(self.path)
+            _without_paths(spec).write(self.path)
 
     def resumes(self, config: Mapping[str, Any], data: Mapping[str, Any]) -> bool:
         """Tell whether there is a sound state to go on from. Raise if the run differs."""
@@ -89,7 +127,6 @@ class RunFolder(BaseRunFolder):
         if (stored := self.stored_config()) is None:
             raise self.refusal("holds a model without the record of its training")
         config, data = json.loads(json.dumps([config, data]))
-        # A setting that a later release added is absent, and its default changes nothing.
         if changed := [
             f"{name} is {json.dumps(config[name])}, not {json.dumps(value)}"
             for name, value in stored.items()
@@ -101,6 +138,12 @@ class RunFolder(BaseRunFolder):
             )
         if changed := [name for name, value in stored_data.items() if data.get(name) != value]:
             raise self.refusal(f"was trained on other data: the {changed[0]} differ")
+
+    def save_phase(self, phase: str, weights: Mapping[str, Tensor]) -> None:
+        """Keep the best model of one of the run's two phases, as a model folder of its own."""
+        folder = self.path / PHASES_NAME / phase
+        write_bytes(folder / SPEC_NAME, (self.path / SPEC_NAME).read_bytes())
+        write_tensors(folder / WEIGHTS_NAME, weights)
 
     def save_state(self, progress: Progress, tensors: Mapping[str, Tensor]) -> None:
         notes = {"format_version": str(FORMAT_VERSION), "progress": json.dumps(asdict(progress))}
@@ -129,6 +172,19 @@ class RunFolder(BaseRunFolder):
         self.write_metrics(progress.history)
 
 
+def _without_paths(spec: ModelSpec) -> ModelSpec:
+    """Cut each path of a view's weights to its file name, since models are shared."""
+
+    def cut(view: ViewInfo) -> ViewInfo:
+        if not (path := view.provenance.get("weights_path")):
+            return view
+        return replace(view, provenance=view.provenance | {"weights_path": Path(path).name})
+
+    views, source = spec.inputs.views, spec.inputs.box_source
+    inputs = replace(spec.inputs, views=tuple(map(cut, views)), box_source=source and cut(source))
+    return replace(spec, inputs=inputs)
+
+
 def describe_environment(
     device: torch.device, dtype: torch.dtype, processes: int
 ) -> dict[str, Any]:
@@ -137,7 +193,9 @@ def describe_environment(
     return {
         "python": platform.python_version(),
         "platform": platform.platform(),
-        "versions": {p: it.version for p in packages for it in metadata.distributions(name=p)},
+        "versions": {
+            name: found.version for name in packages for found in metadata.distributions(name=name)
+        },
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "processes": processes,
         "threads": torch.get_num_threads(),

@@ -12,7 +12,6 @@ from multiview_core.files.keys import show_keys
 
 log = logging.getLogger(__name__)
 
-FEW_VALIDATION_IMAGES = 10
 HELD_OUT_EVERY, MOST_HELD_OUT = 20, 500
 """With no captioned photo to validate on, one sentence in so many is held out, up to a limit."""
 
@@ -38,7 +37,7 @@ class Splits:
         images: dict[str, CaptionedImage] = {}
         training: list[str] = []
         validation: list[str] = []
-        if files.paths or not sentences:
+        if files.wanted or not sentences:
             captions = files.read()
             images = captions.match(keys)
             if not sentences or any(image.split in (None, "train") for image in images.values()):
@@ -54,14 +53,8 @@ class Splits:
             Sentences.key(text): CaptionedImage(text, text, (text,), None) for text in sentences
         }
         held_out = [] if validation else _hold_out(list(texts))
-        if len(validation := validation or held_out) < FEW_VALIDATION_IMAGES:
-            log.warning(
-                "With only %d validation image(s), CIDEr cannot tell the epochs apart reliably. Of "
-                "equal scores the latest is kept.",
-                len(validation),
-            )
         kept = sorted(texts.keys() - set(held_out))
-        return cls(images | texts, training + kept, validation, len(training))
+        return cls(images | texts, training + kept, validation or held_out, len(training))
 
 
 def _usable_keys(store: FeatureStore, views: Sequence[str]) -> list[str]:

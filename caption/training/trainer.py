@@ -1,8 +1,8 @@
 """The training loop. Each step is a function of the state and the step's number alone, so a run
 that resumes from any saved step ends with the same weights as one that never stopped.
 
-Of several processes only the leader keeps measures and writes. It does so where the others wait
-for it anyway, and any error there reaches them all.
+Of several processes only rank 0 keeps measures and writes. It does so where the others wait for
+it anyway, and any error there reaches them all.
 """
 
 import logging
@@ -27,7 +27,15 @@ from caption.training.objectives import CrossEntropy, Measures, Objective, SelfC
 from caption.training.optimization import Optimization
 from caption.training.planning import Plan
 from caption.training.region_dropout import RegionDropout
-from caption.training.run_folder import CURVES_NAME, Progress, RunFolder
+from caption.training.run_folder import (
+    CROSS_ENTROPY,
+    CURVES_NAME,
+    SELF_CRITICAL,
+    Progress,
+    RunFolder,
+    best_epoch,
+    can_choose_by,
+)
 from caption.training.validation import Validator
 from multiview_core.errors import InputError, JobError, is_out_of_memory
 from multiview_core.jobs.progress import track
@@ -77,11 +85,14 @@ class Trainer:
 
     def run(self) -> Progress:
         """Train the epochs that the run's folder still lacks."""
-        self.progress, state = self.processes.lead(self.folder.load_state) or (self.progress, None)
+        self.progress, state = self.processes.run_on_rank_zero(self.folder.load_state) or (
+            self.progress,
+            None,
+        )
         self._saved_step = self.progress.step
         first = max((line["epoch"] for line in self.progress.history), default=0) + 1
         if first > self.epochs:
-            self.processes.lead(lambda: self.folder.save_metrics(self.progress))
+            self.processes.run_on_rank_zero(lambda: self.folder.save_metrics(self.progress))
             log.info("%s has finished its %d epochs already.", self.folder.path, self.epochs)
             return self.progress
         if state == {}:
@@ -89,7 +100,7 @@ class Trainer:
                 f"{self.folder.path} is unfinished, and its training state is gone. Go on from its "
                 "best model with --init and another --out, or start again with --overwrite."
             )
-        self.processes.lead(self._open_curves)
+        self.processes.run_on_rank_zero(self._open_curves)
         with (
             deferred_stop() as self._stop_requested,  # a signal takes effect after the block
             suppress(Stopped),
@@ -103,8 +114,8 @@ class Trainer:
             for epoch in range(first, self.epochs + 1):
                 if first < epoch == self.config.epochs + 1:
                     self._begin_phase(epoch)
-                self._train(epoch)
-                self._finish(epoch)
+                self._train_epoch(epoch)
+                self._validate_epoch(epoch)
             return self.progress
         raise KeyboardInterrupt  # the signal was sent to another process
 
@@ -128,7 +139,7 @@ class Trainer:
         try:
             yield
         except (Stopped, InputError):
-            self.processes.lead(save)
+            self.processes.run_on_rank_zero(save)
             raise
 
     @contextmanager
@@ -136,7 +147,7 @@ class Trainer:
         try:
             yield
         except FloatingPointError:
-            kept = self.processes.lead(lambda: self._saved_step)
+            kept = self.processes.run_on_rank_zero(lambda: self._saved_step)
             raise JobError(
                 f"Training stopped: the loss or a weight is not finite, by step "
                 f"{self.progress.step}. {self.folder.path} keeps its last good state (step {kept}) "
@@ -160,7 +171,9 @@ class Trainer:
         if self_critical:
             objective = SelfCritical(settings.self_critical, self.loader.corpus, settings.decoding)
             if self.progress.history:
-                best = self.processes.lead(lambda: read_tensors(self.folder.path / WEIGHTS_NAME)[0])
+                best = self.processes.run_on_rank_zero(
+                    lambda: read_tensors(self.folder.path / WEIGHTS_NAME)[0]
+                )
                 self.network.load_state_dict(best)
         tuning = settings.words.tune_embedding
         self.network.embedding.requires_grad_(
@@ -173,9 +186,9 @@ class Trainer:
             self.network, objective, self.optimization.scaler, self.dtype, self.processes
         )
         if self_critical and not self.progress.history:  # the model from --init is the one to beat
-            self._finish(0)
+            self._validate_epoch(0)
 
-    def _train(self, epoch: int) -> None:
+    def _train_epoch(self, epoch: int) -> None:
         self._clock = time.monotonic()
         while True:
             try:
@@ -201,8 +214,8 @@ class Trainer:
             closing(self.loader.batches(plan, self.dropout)) as loaded,
         ):
             for whole in wholes.values():
-                with processes.together():
-                    self._keep_up()
+                with processes.sync_errors():
+                    self._checkpoint_or_log()
                     self._check_stop()
                     asked = time.monotonic()
                     batches = next(loaded)
@@ -215,13 +228,13 @@ class Trainer:
                 measures = self._fill_gradients(batches)
                 progress.step += 1
                 self.optimization.step(self.rate, progress.step - phase_start)
-                if processes.leads:
+                if processes.is_rank_zero:
                     self._unread.append(measures)
                 self.images_seen += len(whole)
                 self.seconds_in_steps += time.monotonic() - asked
                 advance(len(whole))
-            with processes.together():
-                self._keep_up()
+            with processes.sync_errors():
+                self._checkpoint_or_log()
                 self._read_measures()
 
     def _fill_gradients(self, batches: list[Batch]) -> Measures:
@@ -240,51 +253,65 @@ class Trainer:
                 ) from None
             raise _OutOfMemory from None
 
-    def _keep_up(self) -> None:
+    def _checkpoint_or_log(self) -> None:
         """Save the state, or read the measures, if the last step has made that due."""
         if self._unread and time.monotonic() >= self._save_due:
             self._save()
         elif self.progress.step % STEPS_PER_READING == 0:
             self._read_measures()
 
-    def _finish(self, epoch: int) -> None:
+    def _validate_epoch(self, epoch: int) -> None:
         if epoch == self.config.epochs + 1:
             # A resumed run must not begin this phase from a model that it made.
-            self.processes.lead(self._save)
+            self.processes.run_on_rank_zero(self._save)
         with autocast(self.loader.device, self.dtype):
             scores = self.validate(self.optimization.kept, self._check_stop)
-        self.progress.history = self.processes.lead(lambda: self._record(epoch, scores))
+        self.progress.history = self.processes.run_on_rank_zero(
+            lambda: self._record_epoch(epoch, scores)
+        )
 
-    def _record(self, epoch: int, scores: dict[str, float]) -> list[dict[str, Any]]:
+    def _record_epoch(self, epoch: int, scores: dict[str, float]) -> list[dict[str, Any]]:
         """Save the model if it is the best, then the state that says so. Return the history."""
         progress = self.progress
         sums, progress.sums = progress.sums, {}
         seconds = sums.pop("seconds", 0.0)
-        phase = "self_critical" if self._is_self_critical(epoch) else "cross_entropy"
+        phase = SELF_CRITICAL if self._is_self_critical(epoch) else CROSS_ENTROPY
         line: dict[str, Any] = {
             "epoch": epoch,
             "phase": phase if epoch else "initial",
             "step": progress.step,
             **{name: total / self.steps_per_epoch for name, total in sums.items()},
             **scores,
+            "val_images": len(self.validate.images),
             "seconds": round(seconds, 3),
         }
         progress.history.append(line)
-        if progress.best is line:
-            weights = self.optimization.kept.state_dict()
-            _require_finite(weights)
-            write_tensors(self.folder.path / WEIGHTS_NAME, weights)
+        self._keep_if_best(line)
         self._save()
         self.folder.save_metrics(progress)
         self.curves.add("validation", scores, progress.step)
-        shown = [name for name in ("loss", "reward", "val_loss", "CIDEr") if name in line]
+        chooses = can_choose_by(line)
+        names = (
+            ("loss", "reward", "val_loss", "CIDEr") if chooses else ("loss", "reward", "val_loss")
+        )
+        shown = [name for name in names if name in line]
         log.info(
             "Epoch %d/%d: %s%s",
             *(epoch, self.epochs, ", ".join(f"{name} {line[name]:.3f}" for name in shown)),
-            " (best)" if progress.best is line else "",
+            " (best)" if chooses and progress.best is line else "",
             extra={"event": "epoch", "fields": line},
         )
         return progress.history
+
+    def _keep_if_best(self, line: dict[str, Any]) -> None:
+        """Save the model as the run's best, and as its phase's, if the epoch `line` made it so."""
+        history, weights = self.progress.history, self.optimization.kept.state_dict()
+        _require_finite(weights)
+        if best_epoch(history) is line:
+            write_tensors(self.folder.path / WEIGHTS_NAME, weights)
+        of_phase = [other for other in history if other["phase"] == line["phase"]]
+        if 0 < self.config.epochs < self.epochs and best_epoch(of_phase) is line:
+            self.folder.save_phase(line["phase"], weights)
 
     def _read_measures(self) -> None:
         if not self._unread:

@@ -107,7 +107,9 @@ def _print_comparison(
     others: Mapping[str, "Evaluation"], evaluations: Mapping[str, "Evaluation"], as_json: bool
 ) -> None:
     first, baseline = next(iter(evaluations.items()))
-    differences = {name: evaluation.less(baseline) for name, evaluation in others.items()}
+    differences = {
+        name: evaluation.difference_from(baseline) for name, evaluation in others.items()
+    }
     if as_json:
         scores = {name: evaluation.scores for name, evaluation in evaluations.items()}
         click.echo(json.dumps({"results": scores, "differences": differences}, default=asdict))
@@ -116,6 +118,6 @@ def _print_comparison(
         click.echo(f"{name}, and its difference from {first}" if name in others else name)
         for metric, value in evaluation.scores.items():
             gap = differences.get(name, {}).get(metric)
-            mark = " *" if gap and (gap.low > 0 or gap.high < 0) else ""
+            mark = " *" if gap and gap.significant else ""
             click.echo(f"  {metric:<8}{value:7.2f}  {gap or ''}{mark}".rstrip())
     click.echo("A * marks a difference whose 95% interval, from a paired bootstrap, excludes 0.")

@@ -1,4 +1,4 @@
-"""`make demo`: a bundled model on real photos, or with `--train` both stages on drawn scenes."""
+"""`make demo`: the bundled model on real photos. It also draws scenes that tests train on."""
 
 import csv
 import logging
@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw
 
 from multiview_core.errors import InputError
 from pipelines.commands.base import Command
+from pipelines.models.locating import GENERAL
 
 log = logging.getLogger("pipelines.commands.demo")
 
@@ -50,51 +51,21 @@ def write_captions(path: Path, captions: dict[str, str]) -> None:
 
 def caption_photos(folder: Path) -> None:
     from pipelines import load_model
-    from pipelines.models.default import bundled_model
 
     if not ((spec := find_spec("skimage")) and spec.origin):
         raise InputError("The demo's photos come with scikit-image: `pip install scikit-image`.")
     folder.mkdir(parents=True, exist_ok=True)
     paths = [shutil.copy(Path(spec.origin).parent / "data" / name, folder) for name in PHOTOS]
-    for path, caption in zip(paths, load_model(bundled_model()).caption(paths), strict=True):
+    for path, caption in zip(paths, load_model(GENERAL).caption(paths), strict=True):
         click.echo(f"{path}: {caption.text}")
     log.info("For your own photos: caption-images FOLDER")
 
 
-def train_on_scenes(folder: Path) -> None:
-    from pipelines import extract_features, load_model, train
-
-    log.info("This demo trains a tiny model on scenes that it draws, so it knows only shapes.")
-    captions = draw_scenes(folder / "images", 192)
-    write_captions(folder / "captions.csv", captions)
-    views = {"r18": 96, "dinov2-s": 84}
-    extract_features(
-        folder / "images", folder / "features", backbones=list(views), image_sizes=views
-    )
-    train(
-        folder / "features",
-        folder / "captions.csv",
-        folder / "run",
-        config="tiny",
-        settings={"epochs": 20},
-        overwrite=True,
-    )
-    unseen = draw_scenes(folder / "unseen", 8, seed=1)
-    paths = [folder / "unseen" / name for name in unseen]
-    click.echo("\nCaptions for new scenes, from a tiny model trained on drawn ones:")
-    for path, caption in zip(paths, load_model(folder / "run").caption(paths), strict=True):
-        click.echo(f"{path}: {caption.text}    (drawn: {unseen[path.name]})")
-
-
 @click.command(cls=Command)
 @click.argument("folder", type=click.Path(path_type=Path), default="demo")
-@click.option("--train", is_flag=True, help="Instead, train a tiny model on scenes that it draws.")
-def main(folder: Path, train: bool) -> None:
+def main(folder: Path) -> None:
     """Copy a few photos into FOLDER, and caption them with the bundled model."""
-    if train:
-        train_on_scenes(folder)
-    else:
-        caption_photos(folder / "photos")
+    caption_photos(folder / "photos")
 
 
 if __name__ == "__main__":

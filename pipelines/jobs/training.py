@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,12 +12,13 @@ import numpy as np
 from caption.data import CaptionFiles, default_captions
 from caption.text.glove import read_glove
 from extract.store.manifest import ViewInfo
+from extract.store.record import content_hash
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
 from multiview_core.files.paths import PathName, as_paths
 from multiview_core.speed import asked_precision
 from multiview_core.weights.download import MIRROR_VARIABLE, download
-from multiview_core.weights.search import cache_folder
+from multiview_core.weights.search import cache_folder, checkpoint_files
 from pipelines.models.locating import find_models, short_name
 
 if TYPE_CHECKING:
@@ -69,12 +71,12 @@ def train(
         captions = captions or _default_captions(texts)
 
     from caption.training import run as job
-    from caption.training.distributed import joined
+    from caption.training.distributed import process_group
     from caption.training.planning import Suppliers, TrainingRequest
     from multiview_core.speed.hardware import Hardware
 
-    with joined(several) as processes:
-        with processes.together():
+    with process_group(several) as processes:
+        with processes.sync_errors():
             initial = None if init is None else find_models(init)[0]
             request = TrainingRequest(
                 Path(features),
@@ -95,7 +97,22 @@ def train(
                 )
             hardware = Hardware.choose(_own_device(device), precision)
         suppliers = Suppliers(fetch_glove, partial(_text_vectors, hardware))
+        _link_weights(FeatureStore(features))
         return job.train(request, hardware.device, hardware.dtype, suppliers, processes)
+
+
+def _link_weights(store: FeatureStore) -> None:
+    """Link the user's own weights into the cache, which is searched by hash, since a model
+    records no path."""
+    for view in map(store.info, store.views):
+        path = Path(view.provenance.get("weights_path", ""))
+        if view.provenance.get("weights_commit") or path.is_relative_to(cache_folder()):
+            continue
+        with suppress(OSError, InputError):  # without a link, captioning asks for --weights
+            for file in checkpoint_files(path) if path.is_file() else ():
+                folder = cache_folder() / "links" / content_hash(bytes(path))
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / file.name).symlink_to(file)
 
 
 def _default_captions(texts: Sequence[Path]) -> Path | None:

@@ -118,3 +118,13 @@ def test_each_images_scores_are_written_but_never_over_captions():
 
 def test_match_asks_for_the_photos():
     assert "--images" in run("out.csv --metrics match").stderr
+
+
+def test_the_results_of_a_split_are_not_split_again():
+    rows = [f"{number}.jpg,a photo of {number}" for number in range(200)]
+    Path("captions.csv").write_text("\n".join(["image,caption", *rows]))
+    Path("out.csv").write_text("\n".join(["image,caption", *rows]))
+    run("out.csv --split train --metrics ROUGE-L --per-image all.jsonl")
+    some = [f"{line['image']},{line['caption']}" for line in lines(Path("all.jsonl"))[:12]]
+    Path("out.csv").write_text("\n".join(["image,caption", *some]))
+    assert "Scoring 12 of 12 results" in run("out.csv --split train --metrics ROUGE-L").stderr

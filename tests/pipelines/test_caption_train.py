@@ -81,6 +81,7 @@ def test_one_view_tells_only_half(truth):
 
 
 def test_the_best_epoch_is_kept_and_curves_are_written(truth, monkeypatch):
+    monkeypatch.setattr(run_folder, "FEWEST_TO_CHOOSE_BY", 8)
     scores, weights = iter([10.0, 30.0, 20.0]), []
 
     def validate(self, network, check_stop):
@@ -120,15 +121,15 @@ def test_a_crash_after_any_write_of_either_phase_changes_nothing(truth, monkeypa
     def write_then_crash(path, tensors, metadata=None):
         write(path, tensors, metadata)
         history = json.loads(metadata["progress"])["history"] if metadata else ()
-        mark = path.name, len(history), sum(t.double().sum().item() for t in tensors.values())
+        mark = path, len(history), sum(t.double().sum().item() for t in tensors.values())
         if mark not in written:
             written.add(mark)
             raise KeyboardInterrupt
 
     monkeypatch.setattr(run_folder, "write_tensors", write_then_crash)
     monkeypatch.setattr("caption.training.trainer.write_tensors", write_then_crash)
-    while "The best model" not in run("caption-train", *flags, status=None).stderr:
-        assert len(written) < 30
+    while " is in run" not in run("caption-train", *flags, status=None).stderr:
+        assert len(written) < 40
     assert len(written) > 12
     assert_same_run("run", "unbroken")
 
@@ -199,7 +200,7 @@ def test_self_critical_training_from_a_saved_model_raises_the_reward(truth, samp
     settings = sets(epochs=0, self_critical_epochs=8, self_critical_rate=1e-3, baseline=baseline)
     run("caption-train", "--init", "run", "--out", "second", *settings, *sets(sampler=sampler))
     initial, first, *_, last = lines(Path("second/metrics.jsonl"))
-    assert initial["CIDEr"] == max(line["CIDEr"] for line in lines(Path("run/metrics.jsonl")))
+    assert initial["CIDEr"] == lines(Path("run/metrics.jsonl"))[-1]["CIDEr"]
     assert last["reward"] > first["reward"] + (1 if sampler == "random" else 0.5)
 
 
