@@ -14,7 +14,7 @@ from extract.images.listing import list_images
 from multiview_core.errors import InputError
 
 savings = st.tuples(
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le"]),
     st.sampled_from(["\n", "\r\n", "\r"]),
 )
 names = st.text("ab1é ,;#'", max_size=5).map("i{}.jpg".format)

@@ -38,6 +38,7 @@ class Columns:
 
     image: str | None = None
     caption: str | None = None
+    encoding: str | None = None
 
     def find(self, header: Sequence[str]) -> ColumnPositions | None:
         """Locate the columns in a header, or return None if it lacks them."""

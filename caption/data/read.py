@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,9 +46,10 @@ class CaptionFiles:
         image_column: str | None = None,
         caption_column: str | None = None,
         split: str | None = None,
+        encoding: str | None = None,
     ) -> "CaptionFiles":
         """Build it from the flags, or the keywords, of the same names."""
-        columns = Columns(image_column, caption_column)
+        columns = Columns(image_column, caption_column, encoding)
         return cls(as_paths(captions or ()), columns, None if split is None else split_named(split))
 
     @property
@@ -56,8 +57,18 @@ class CaptionFiles:
         """Whether a job that can do without captions was told to use some."""
         return bool(self.paths) or self.split is not None
 
-    def read(self) -> CaptionSet:
+    def read(self, keys: Iterable[str | int] = ()) -> CaptionSet:
         return read_captions(self.paths or [default_captions()], self.columns)
+
+    def select(self, keys: list[str]) -> tuple[list[str], dict[str, int | str]]:
+        """Return the keys to caption, in their order, and the ids that the files give them."""
+        if not self.wanted:
+            return keys, {}
+        captions = self.read(keys)
+        matched = captions.match(keys, report=False)
+        ids = {key: image.id for key, image in matched.items() if image.id != image.name}
+        chosen = set(keys if self.split is None else captions.split(matched, self.split))
+        return [key for key in keys if key in chosen], ids
 
 
 def read_captions(paths: Sequence[Path], columns: Columns = BY_NAME) -> CaptionSet:

@@ -3,7 +3,6 @@
 This is stricter than reading references: a result that is lost or doubled changes the score.
 """
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,11 @@ from caption.data.folders import visible_files
 from caption.data.formats import json_files, parse_file, sidecars
 from caption.data.records import MAX_CAPTION_CHARACTERS, NotCaptionsError, TextFile, warn_of
 from multiview_core.errors import InputError
-from multiview_core.files.keys import is_image_name, show_keys, symbols_as_controls
+from multiview_core.files.keys import is_image_name, show_keys
 from multiview_core.files.text import read_text
 
 _Result = tuple[str | int, str, str]  # the image, its caption, and where in the file they stand
 
-# Our CSV files have an apostrophe before what a spreadsheet would run as a formula.
-_FORMULA_GUARD = re.compile(r"\A'(?=[=+\-@])")
 _FORMATS = (
     "Results are JSON Lines or CSV with `image` and `caption`, a JSON list with `image_id` and "
     "`caption`, or a folder of .txt files."
@@ -91,8 +88,7 @@ def _read_table(file: TextFile) -> Iterator[_Result]:
         elif len(captions) != 1:
             raise InputError(f"{file.path} has {len(captions)} captions for {name!r}. {_FORMATS}")
         else:
-            image, caption = (_FORMULA_GUARD.sub("", cell) for cell in (name, captions[0].strip()))
-            yield symbols_as_controls(image), caption, str(file.path)
+            yield name, captions[0].strip(), str(file.path)
     warn_of(f"{file.path}: rows with no image or caption, left out", notes)
 
 

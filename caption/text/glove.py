@@ -1,8 +1,8 @@
 """Word vectors in GloVe's text format, read as a stream so that only the wanted ones are kept."""
 
-import codecs
 import gzip
 import io
+import json
 import re
 import zipfile
 import zlib
@@ -28,8 +28,7 @@ def read_glove(path: Path, words: Collection[str]) -> tuple[dict[str, np.ndarray
     """
     try:
         with path.open("rb") as file, _unpacked(path, file) as stream:
-            is_wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            encoding = "utf-16" if is_wide else "utf-8-sig"
+            encoding = json.detect_encoding(stream.peek(4))
             return _read(path, io.TextIOWrapper(stream, encoding, "surrogateescape"), set(words))
     except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, UnicodeError) as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Fetch it again.") from error

@@ -1,10 +1,10 @@
 """From the IMAGES arguments (files, folders, tars, Parquet and list files) to keyed image files."""
 
-import errno
 import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from multiview_core.files.tars import (
     read_contents,
 )
 from multiview_core.files.text import read_text
+from multiview_core.files.walking import walk_files
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,6 @@ FOREIGN_SUFFIX = re.compile(
     re.IGNORECASE,
 )
 _NEVER_IMAGES = (".csv", ".db", ".json", ".jsonl", ".md", ".tsv", ".txt", ".xml", ".xmp")
-_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
 SIGNATURE = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM....\0\0\0\0|II[*+]\0|MM\0[*+]|RIFF....WEBP"
     rb"|....ftyp(hei[cxms]|hev[cx]|m[is]f1|avi[fs])",
@@ -59,8 +59,11 @@ class ImageFile(NamedTuple):
         return ImageFile(self.key, f"{Path(file).absolute()}{mark}{member}")
 
 
-def list_images(sources: Sequence[Path]) -> list[ImageFile]:
-    """List every image in a stable order, and unreadable ones too, to be reported later."""
+def list_images(sources: Sequence[Path], exclude: str | Sequence[str] = ()) -> list[ImageFile]:
+    """List every image in a stable order, and unreadable ones too, to be reported later.
+
+    A glob in `exclude` leaves out the images whose key, file name or folder it matches.
+    """
     if not sources:
         raise InputError("No images were given.")
     found: dict[str, ImageFile] = {}
@@ -69,7 +72,7 @@ def list_images(sources: Sequence[Path]) -> list[ImageFile]:
             first = found.setdefault(image.key, image)
             if first is image:
                 continue
-            one, other = (Path(parse_location(it.path)[0]) for it in (first, image))
+            one, other = (Path(parse_location(file.path)[0]) for file in (first, image))
             if os.path.realpath(one) != os.path.realpath(other):
                 raise InputError(
                     f"{one} and {other} would both have the key {image.key!r}. Give a folder "
@@ -79,12 +82,30 @@ def list_images(sources: Sequence[Path]) -> list[ImageFile]:
         others = [entry.name for source in sources if source.is_dir() for entry in source.iterdir()]
         seen = f" It holds {show_keys(sorted(others))}." if others else ""
         raise InputError(f"There are no images in {', '.join(map(str, sources))}.{seen}")
-    return list(found.values())
+    images = list(found.values())
+    for glob in [exclude] if isinstance(exclude, str) else exclude:
+        images = _without(images, glob)
+    return images
+
+
+def _without(images: list[ImageFile], glob: str) -> list[ImageFile]:
+    pattern = f"*/{glob.removeprefix('./').strip('/')}/*"
+    kept = [image for image in images if not fnmatchcase(f"/{image.key}/", pattern)]
+    keys = show_keys(image.key for image in images)
+    if not kept:
+        raise InputError(f"--exclude {glob!r} leaves out every image: {keys}.")
+    if len(kept) == len(images):
+        log.warning("--exclude %r matches no image. Their keys are %s.", glob, keys)
+    else:
+        log.info(
+            "--exclude %r leaves out %d of %d images.", glob, len(images) - len(kept), len(images)
+        )
+    return kept
 
 
 def _images_in(source: Path) -> Iterator[ImageFile]:
     if source.is_dir():
-        yield from _walk(str(source), "", frozenset())
+        yield from _images_below(source)
     elif not source.exists():
         raise InputError(f"{source} does not exist. Give images, folders, tars or a list file.")
     elif is_parquet_name(source):
@@ -96,45 +117,23 @@ def _images_in(source: Path) -> Iterator[ImageFile]:
     elif source.is_file() and _is_image(source.name, str(source)):
         yield ImageFile(source.name, str(source))
     else:
-        for key, path in listed_paths(source, read_text(source, file_names=True)):
+        # A line that is not UTF-8 may hold the very bytes of a file's name.
+        for key, path in listed_paths(source, read_text(source, errors="surrogateescape")):
             yield from _members(path, key) if is_tar_name(key) else [ImageFile(key, path)]
 
 
-def _walk(folder: str, prefix: str, parents: frozenset[Path]) -> Iterator[ImageFile]:
-    if (real := Path(folder).resolve()) in parents:  # a symlink loop
-        return
-    try:
-        with os.scandir(folder) as scan:
-            entries = sorted(scan, key=lambda entry: entry.name)
-    except OSError as error:
-        if not prefix:
-            raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
-        yield ImageFile(prefix, folder)  # reading it fails too, which gets it reported
-        return
-    parents = parents | {real, *real.parents}
-    for entry in entries:
-        try:
-            is_folder = entry.is_dir()
-        except OSError as error:
-            if error.errno == errno.ELOOP:
-                continue
-            is_folder = False
-        if not is_folder:
-            if entry.name.startswith("._"):
-                continue
-            if is_tar_name(entry.name):
-                yield from _members(entry.path, prefix + entry.name)
-            elif is_parquet_name(entry.name):
-                try:
-                    yield from _embedded(entry.path, prefix + entry.name)
-                except InputError as error:  # it may be a table that holds no images
-                    log.warning("%s Any images in it are left out.", error)
-            elif _is_image(entry.name, entry.path):
-                yield ImageFile(prefix + entry.name, entry.path)
-        elif entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
-            log.info("Not looking in the hidden folder %s; name it to include it.", entry.path)
-        else:
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", parents)
+def _images_below(folder: Path) -> Iterator[ImageFile]:
+    for key in walk_files(folder, strict=False):
+        path = f"{folder}/{key}"
+        if is_tar_name(key):
+            yield from _members(path, key)
+        elif is_parquet_name(key):
+            try:
+                yield from _embedded(path, key)
+            except InputError as error:  # it may be a table that holds no images
+                log.warning("%s Any images in it are left out.", error)
+        elif key.endswith("/") or _is_image(key, path):  # reading a folder fails, and is reported
+            yield ImageFile(key, path)
 
 
 def _members(tar: str, key: str, *, named: bool = False) -> Iterator[ImageFile]:
@@ -151,7 +150,7 @@ def _members(tar: str, key: str, *, named: bool = False) -> Iterator[ImageFile]:
 
 def _embedded(file: str, key: str) -> list[ImageFile]:
     members = list_embedded(file).items()
-    return [ImageFile(f"{key}/{name}", member_location(file, "", it)) for name, it in members]
+    return [ImageFile(f"{key}/{name}", member_location(file, "", row)) for name, row in members]
 
 
 def _is_image(name: str, path: str, member: Member | None = None) -> bool:

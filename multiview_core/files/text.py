@@ -1,69 +1,47 @@
-"""Text and JSON files as people save them: with a BOM, in UTF-16 or in Windows-1252."""
+"""Reading text and JSON files."""
 
 import json
-import logging
-import math
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import CharsetMatch, from_bytes
-
 from multiview_core.errors import InputError
-
-log = logging.getLogger(__name__)
 
 MAX_TEXT_BYTES = 4 << 30
 MAX_NESTING = 100
 
-# In order of preference, since the library's own ranking takes "№5" in UTF-8 for Windows-1252.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
-# Read as Windows-1252, French and Finnish measure up to 0.6, and Cyrillic and Chinese about 1.5.
-_MAX_CHAOS = 0.7
 
-
-def read_text(path: Path, *, file_names: bool = False, limit: int | None = None) -> str:
+def read_text(
+    path: Path, encoding: str | None = None, errors: str = "strict", limit: int = MAX_TEXT_BYTES
+) -> str:
     """Read a file as `decode_text` does, unless it is above the `limit` in bytes."""
-    limit = limit or MAX_TEXT_BYTES
     try:
         if path.stat().st_size > limit:
             raise InputError(f"{path} is above the limit of {limit >> 20:,} MiB for such a file.")
-        return decode_text(path.read_bytes(), str(path), file_names=file_names)
+        return decode_text(path.read_bytes(), str(path), encoding, errors)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def decode_text(content: bytes, origin: str, *, file_names: bool = False) -> str:
-    """Turn bytes into text in which every line ending is `\\n`.
-
-    With `file_names`, bytes that are not Unicode are kept, as Python keeps them in a path.
-    """
-    matches = from_bytes(
-        content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    readings = {match.encoding: str(match) for match in matches if _is_text(match)}
-    encoding = min(readings, key=_ENCODINGS.index, default=None)
-    if file_names and encoding in (None, "cp1252"):
-        text = content.decode(errors="surrogateescape")
-    elif encoding is None:
+def decode_text(
+    content: bytes, origin: str, encoding: str | None = None, errors: str = "strict"
+) -> str:
+    """Decode UTF-8, UTF-16 or the named `encoding`, and turn every line ending into `\\n`."""
+    encoding = encoding or json.detect_encoding(content)
+    if "\0" in content[:4096].decode(encoding, "replace"):
         raise InputError(
-            f"{origin} is not text in UTF-8, UTF-16 or Windows-1252, or it holds NUL bytes. Save "
-            "it as UTF-8. Unpack an archive, and save a spreadsheet as CSV."
+            f"{origin} is not text: it holds NUL bytes. Unpack an archive, and save a spreadsheet "
+            "or a database as CSV."
         )
-    else:
-        text = readings[encoding]
-        if encoding == "cp1252":
-            log.warning("%s is not UTF-8; reading it as Windows-1252, which may be wrong.", origin)
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        text = content.decode(encoding, errors).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = len((error.object[: error.start].decode(encoding, "replace") + ".").splitlines())
+        raise InputError(
+            f"{origin}, line {line} is not valid {encoding.upper()}. Save the file as UTF-8. For "
+            "--captions, you can name its encoding instead, as in --encoding cp1252."
+        ) from error
     # Joining files leaves their marks inside (`cat`) or a Ctrl-Z at the end (`copy`).
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
-
-
-def _is_text(match: CharsetMatch) -> bool:
-    """Tell a true reading from the nonsense that another encoding makes of the same bytes."""
-    start = str(match)[:4096]
-    if match.encoding in ("utf_16_le", "utf_16_be") and set(start).isdisjoint(" .\n"):
-        return False
-    return "\0" not in start and (match.encoding != "cp1252" or match.chaos < _MAX_CHAOS)
 
 
 def read_json(path: Path) -> Any:

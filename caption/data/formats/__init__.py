@@ -29,7 +29,7 @@ READERS = (
 def read_file(path: Path, columns: Columns) -> ParsedFile:
     if is_parquet_name(path):
         return parquet.read_parquet(path, columns, path.name)
-    return parse_file(TextFile(path, read_text(path), columns))
+    return parse_file(TextFile(path, read_text(path, columns.encoding), columns))
 
 
 def parse_file(file: TextFile) -> ParsedFile:

@@ -5,7 +5,12 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from multiview_core.files.keys import IMAGE_SUFFIX, is_image_name
+from multiview_core.files.keys import (
+    IMAGE_SUFFIX,
+    controls_as_symbols,
+    is_image_name,
+    symbols_as_controls,
+)
 
 DELIMITERS = "\t,;|"
 LOOK_AHEAD = 30  # rows in which a header, or the first data, must appear
@@ -14,6 +19,9 @@ EXTRA_CELLS = "lines whose extra cells were read as the rest of the caption"
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _IMAGE_CELL = re.compile(IMAGE_SUFFIX + r'(#\d+)?"? *([\t,;|]|$)', re.IGNORECASE | re.MULTILINE)
 _NUMBERED = re.compile(f"({IMAGE_SUFFIX})(#[a-z]+)?#\\d+\\Z", re.IGNORECASE)
+# A spreadsheet would run a formula at a cell's start, or after what some locales take for its end.
+_FORMULA = r"""(?=['" ]*+[=+\-@])"""
+_UNGUARDED, _GUARDED = re.compile(rf"(\A|;){_FORMULA}"), re.compile(rf"(\A|;)'{_FORMULA}")
 
 Row = tuple[int, list[str]]  # the number of its first line, and its cells
 
@@ -73,6 +81,15 @@ def _is_row(line: str, delimiter: str) -> bool:
 def unquote(cell: str) -> str:
     match = _QUOTED.fullmatch(cell.strip())
     return match[1].replace('""', '"') if match else cell
+
+
+def escape_cell(text: str) -> str:
+    """Return text that neither a spreadsheet nor a terminal obeys, to be written in a table."""
+    return _UNGUARDED.sub(r"\1'", controls_as_symbols(text))
+
+
+def unescape_cell(cell: str) -> str:
+    return symbols_as_controls(_GUARDED.sub(r"\1", cell))
 
 
 def name_in(cell: str) -> str:

@@ -87,6 +87,7 @@ def _read_body(
                 )
             cells[found.width - 1 :] = [delimiter.join(cells[found.width - 1 :])]
             joined.append(f"line {number}")
+        cells = [rows.unescape_cell(cell.strip()) for cell in cells]
         cells += [""] * (found.width - len(cells))
         if cells[found.image].strip():
             records.append(_record(cells, found, where))

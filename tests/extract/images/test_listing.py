@@ -49,11 +49,41 @@ def test_files_are_keyed_by_name_and_listed_ones_by_line(tmp_path, encoding):
 @pytest.mark.parametrize("beside", ["plain.jpg", "été.jpg"])
 def test_a_list_may_hold_names_that_are_not_utf8(tmp_path, beside):
     raw = os.fsdecode(b"caf\xe9.jpg")
-    make(tmp_path, raw, beside, "naïve.jpg")
-    (tmp_path / "list").write_bytes(b"caf\xe9.jpg\nna\xefve.jpg\n" + beside.encode())
+    make(tmp_path, raw, beside)
+    (tmp_path / "list").write_bytes(b"caf\xe9.jpg\n" + beside.encode())
     images = list_images([tmp_path / "list"])
-    assert [image.key for image in images] == [raw, "naïve.jpg", beside]
+    assert [image.key for image in images] == [raw, beside]
     assert all(image.size() for image in images)
+    (tmp_path / "list").write_bytes(b"caf\xe9.jpg\nna\xefve.jpg\n")
+    with pytest.raises(InputError, match="line 2 is not text in UTF-8"):
+        keys(tmp_path / "list")
+
+
+@pytest.mark.parametrize(
+    ("exclude", "kept"),
+    [
+        ("*-masklabel*", ["a/dog.png", "cat.png", "masks/cat.png"]),
+        (["masks", "*label?.png"], ["a/dog.png", "cat-masklabel.png", "cat.png"]),
+        (["cat*", "./a/*l1.png"], ["a/dog.png"]),
+    ],
+)
+def test_globs_leave_out_names_and_folders(tmp_path, exclude, kept):
+    make(
+        tmp_path,
+        "cat.png",
+        "cat-masklabel.png",
+        "a/dog.png",
+        "a/dog-masklabel1.png",
+        "masks/cat.png",
+    )
+    assert [image.key for image in list_images([tmp_path], exclude)] == kept
+
+
+def test_a_glob_that_matches_nothing_or_everything_is_reported(tmp_path, caplog):
+    make(tmp_path, "cat.png")
+    assert len(list_images([tmp_path], "at.png")) == 1 and "matches no image" in caplog.text
+    with pytest.raises(InputError, match="leaves out every image"):
+        list_images([tmp_path], "*.png")
 
 
 def test_colliding_keys_are_an_error_but_the_same_file_twice_is_not(tmp_path):

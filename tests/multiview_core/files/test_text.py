@@ -19,7 +19,7 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 )
 def test_encodings_and_line_endings(read, encoding, newline):
     text = "a café\nit’s 5 €\n"
@@ -34,7 +34,7 @@ def test_joined_files_lose_their_marks(read):
     "text", ["", "é", "№5", "🐶", "犬", "कुत्ता", "\u200fכלב", "(╯°□°)╯", "# coding: cp1252 é"]
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_short_unicode_is_never_taken_for_windows_1252(read, text, encoding, caplog):
+def test_short_unicode(read, text, encoding, caplog):
     for whole in (text, f"image,caption\na.jpg,{text}\n"):
         assert read(whole.encode(encoding)) == whole
     assert not caplog.text
@@ -45,35 +45,31 @@ def test_any_utf8_comes_back(text):
     assert decode_text(text.encode(), "file") == text
 
 
-@pytest.mark.parametrize("text", ["Un bébé âgé d’un été", "Pääsiäisen jäätelö", "« un café\xa0»"])
-def test_windows_1252_is_read_with_a_warning(read, text, caplog):
-    assert read(text.encode("cp1252")) == text
-    assert "Windows-1252" in caplog.text
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("« un café »", "cp1252"), ("собака", "cp1251"), ("一只狗在跑", "gbk")]
+)
+def test_another_encoding_is_refused_with_its_line_until_it_is_named(text, encoding, newline):
+    content = f"image,caption{newline}{text}".encode(encoding)
+    with pytest.raises(InputError, match=r"file, line 2 is not valid UTF-8.*--encoding"):
+        decode_text(content, "file")
+    assert decode_text(content, "file", encoding) == f"image,caption\n{text}"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_one_damaged_byte_is_located(read, encoding):
+    with pytest.raises(InputError, match="line 3"):
+        read("café\nthé\n".encode(encoding) + b"\xff\n")
 
 
 @pytest.mark.parametrize(
     "content",
-    [
-        b"PK\x03\x04\x14\0\0\0\x08\0sheet",
-        gzip.compress(b"image,caption", mtime=0),
-        b"some text\0 and more of it",
-        "a.jpg,собака бежит по траве".encode("cp1251"),
-        "a.jpg,一只狗在草地上跑".encode("gbk"),
-    ],
-    ids=["zip", "gzip", "nul", "russian", "chinese"],
+    [b"PK\x03\x04\x14\0\0\0\x08\0sheet", gzip.compress(b"image,caption", mtime=0), b"some\0text"],
+    ids=["zip", "gzip", "nul"],
 )
 def test_what_is_not_text_is_refused(read, content):
-    with pytest.raises(InputError, match=r"Save it as UTF-8.*as CSV"):
+    with pytest.raises(InputError, match=r"Unpack an archive.*as CSV"):
         read(content)
-
-
-def test_real_files_in_legacy_encodings(shared):
-    folder = shared / "cases/legacy-encodings"
-    assert "un café" in read_text(folder / "cp1252_fr.csv")
-    assert "„Spaß“" in read_text(folder / "cp1252_valid.csv")
-    for name in ("russian_cp1251.csv", "chinese_gbk.csv"):
-        with pytest.raises(InputError, match="Save it as UTF-8"):
-            read_text(folder / name)
 
 
 @pytest.mark.parametrize(
