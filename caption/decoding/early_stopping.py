@@ -8,10 +8,6 @@ from torch import Tensor
 
 from caption.models.interface import Decoder
 
-DROP_SHARE = 1 / 8
-"""Finished images are dropped once they are this share of the batch. Each new size of batch needs
-kernels of its own."""
-
 
 class EarlyStopping:
     """Ends a search, given a flag for each of the decoder's images that is still unfinished."""
@@ -21,7 +17,7 @@ class EarlyStopping:
         self._asked: deque[tuple[Tensor, Callable[[], bool]]] = deque()
 
     def is_over(self, unfinished: Tensor) -> bool:
-        """Return whether all have finished. For a fixed decoder the answer may be steps late."""
+        """Return whether all have finished. Under a CUDA graph the answer may be steps late."""
         if not self.decoder.fixed:
             return not unfinished.any()
         self._asked.append(send_to_host(unfinished.any()))
@@ -31,11 +27,11 @@ class EarlyStopping:
         return False
 
     def drop(self, unfinished: Tensor) -> Tensor | None:
-        """Drop finished images if that pays, and return those kept. The last fill the gaps."""
+        """Drop any finished images, and return those kept. The last ones move into the gaps."""
         if self.decoder.fixed:
             return None
         left = int(unfinished.sum())
-        if left > len(unfinished) * (1 - DROP_SHARE):
+        if left == len(unfinished):
             return None
         kept = torch.arange(left, device=unfinished.device)
         kept[~unfinished[:left]] = unfinished[left:].nonzero()[:, 0] + left

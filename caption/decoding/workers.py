@@ -1,4 +1,4 @@
-"""Captioning the parts of a batch side by side, each on a share of a CPU's threads.
+"""Captioning the parts of a batch in parallel, each on a share of a CPU's threads.
 
 Threads that share every operation wait for each other thousands of times a second, and all ask for
 memory at the same moments. Workers that each take their own images do neither.
@@ -25,7 +25,7 @@ costs more than is saved."""
 _worker = threading.local()
 
 
-def side_by_side(
+def parallel_map(
     work: Callable[[Sequence[Item]], list[Result]], images: Sequence[Item]
 ) -> list[Result]:
     """Return `work(images)`, split among the most workers that get equal shares of the threads."""
@@ -49,6 +49,9 @@ def side_by_side(
         with register_module_forward_pre_hook(_stop_if_abandoned):
             wait(futures)
         raise
+
+
+side_by_side = parallel_map
 
 
 def _stop_if_abandoned(*_: object) -> None:

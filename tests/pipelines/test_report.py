@@ -127,7 +127,8 @@ def test_only_a_report_is_replaced_unasked(report, tmp_path):
     page, log = report(status=2)
     assert page == "<p>mine" and "--overwrite" in log
     assert len(shown(report("--limit", 1, "--overwrite")[0])) == 1
-    assert len(shown(page := report("--limit", 2)[0])) == 2
+    page, _ = report("--limit", 2)
+    assert len(shown(page)) == 2
     (tmp_path / "report.html").write_text(annotated := f"{page}<p>my notes", "utf-8")
     assert report(status=2)[0] == annotated
 

@@ -20,7 +20,7 @@ def six_threads(monkeypatch):
 
 @pytest.mark.parametrize(("images", "share"), [(3, 6), (5, 3), (7, 2), (11, 2), (13, 1)])
 def test_workers_share_the_threads_equally_and_keep_the_order(images, share):
-    found = workers.side_by_side(
+    found = workers.parallel_map(
         lambda part: [(n, torch.get_num_threads()) for n in part], range(images)
     )
     assert found == [(n, share) for n in range(images)]
@@ -44,6 +44,6 @@ def test_an_error_stops_the_other_workers_and_spoils_no_later_batch():
             ended.set()
 
     with pytest.raises(KeyboardInterrupt):
-        workers.side_by_side(work, range(4))
+        workers.parallel_map(work, range(4))
     assert ended.is_set()
-    assert workers.side_by_side(lambda part: list(map(layer, part)), range(4)) == [0, 1, 2, 3]
+    assert workers.parallel_map(lambda part: list(map(layer, part)), range(4)) == [0, 1, 2, 3]
