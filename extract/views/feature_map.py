@@ -10,7 +10,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torchvision.ops import roi_align
 
 from extract.images.resize import Resize
 from extract.store.recipe import RegionRule
@@ -53,6 +52,8 @@ def pool_boxes(
     boxes: Sequence[np.ndarray],
 ) -> list[Regions]:
     """Average each picture's feature map over each of its boxes."""
+    from torchvision.ops import roi_align  # here, as importing it takes as long as importing torch
+
     rows, columns = maps.shape[2:]
     extent = np.array([columns, rows] * 2, np.float32)
     areas = []
@@ -82,8 +83,8 @@ def tokens_to_map(
 class GridView(FeatureMapView):
     """A plain backbone. It sees the whole image squashed, and its regions are grid cells."""
 
-    def lay_out_grid(self, request: ViewRequest) -> None:
-        """Set `width` and the grid, from a trial run. Call it last in `__init__`."""
+    def map_shape(self, request: ViewRequest) -> tuple[int, int, int]:
+        """Return the feature map's width, rows and columns, from a trial run."""
         width, height = self.resize.target(1, 1)
         try:
             with torch.inference_mode():
@@ -93,9 +94,13 @@ class GridView(FeatureMapView):
                 f"{request.name} cannot make a feature map of {width}×{height} pixels ({error}). "
                 f"Try another --image-size {request.name}=PIXELS."
             ) from error
-        self.width, rows, columns = maps.shape[1:]
+        return maps.shape[1], maps.shape[2], maps.shape[3]
+
+    def lay_out_grid(self, request: ViewRequest) -> None:
+        """Set `width` and the grid. Call it last in `__init__`."""
+        self.width, rows, columns = self.map_shape(request)
         if request.grid_size is None:
-            step = math.ceil(MIN_CELL_PIXELS / (width / columns))
+            step = math.ceil(MIN_CELL_PIXELS / (self.resize.target(1, 1)[0] / columns))
             self.grid = math.ceil(rows / step), math.ceil(columns / step)
         elif request.grid_size > min(rows, columns):
             raise InputError(

@@ -23,6 +23,7 @@ _PLAIN_VIEWS = {
     "dinov2-s": "dinov2",
     "dinov2-b": "dinov2",
     "siglip2": "siglip",
+    "siglip2-merged:": "siglip",
     "r50": "timm_backbone",
     "r18": "timm_backbone",
     "vgg16": "timm_backbone",
@@ -118,5 +119,11 @@ def _load(module: ModuleType, request: "ViewRequest") -> "View":
 
 
 def _listed(views: dict[str, str]) -> str:
-    arguments = {"d2:": "d2:CONFIG", "run:": "run:DIR", "timm:": "timm:NAME", "hf:": "hf:NAME"}
+    arguments = {
+        "d2:": "d2:CONFIG",
+        "run:": "run:DIR",
+        "timm:": "timm:NAME",
+        "hf:": "hf:NAME",
+        "siglip2-merged:": "siglip2-merged:PAIRS",
+    }
     return ", ".join(arguments.get(name, name) for name in views)
