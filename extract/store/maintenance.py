@@ -1,18 +1,27 @@
-"""Looking after stores: describing, verifying, repairing, compacting and merging them."""
+"""Looking after stores: describing, verifying, repairing, compacting and pruning them."""
 
 import logging
 import math
-from collections.abc import Collection, Iterable, Sequence
-from pathlib import Path
+import shutil
+from collections.abc import Collection, Iterable
+from dataclasses import asdict
 from typing import Any
 
-from extract.store.manifest import StoreManifest, view_folder
-from extract.store.shard import Shard
+from extract.store.manifest import (
+    INVENTORY_FOLDER,
+    STORE_MANIFEST,
+    VIEW_MANIFEST,
+    VIEWS_FOLDER,
+    StoreManifest,
+    inventory_folder,
+    view_folder,
+)
+from extract.store.shard import INDEX_SUFFIX, SHARD_SUFFIX, Shard
 from extract.store.store import FeatureStore
 from extract.store.table import ViewTable
 from extract.store.writer import SHARD_BYTES, StoreWriter
 from multiview_core.errors import InputError, JobError
-from multiview_core.files.atomic import exclusive, remove_abandoned
+from multiview_core.files.atomic import exclusive, remove_abandoned, write_json
 from multiview_core.jobs.progress import Advance, track, tracked
 
 log = logging.getLogger(__name__)
@@ -52,9 +61,7 @@ def verify(store: FeatureStore) -> list[str]:
     """Read every byte, and return a line for each bad or missing file."""
     store.refresh()
     shards = [shard for view in store.views for shard in store.table(view).shards]
-    problems = []
-    if store.views and store.mode == "amv" and store.primary not in store.views:
-        problems.append(f"{store.path}: the primary view {store.primary} is missing")
+    problems = _missing_views(store)
     for shard in tracked("Verifying", shards, len(shards), "shards"):
         try:
             shard.check()
@@ -73,6 +80,18 @@ def verify(store: FeatureStore) -> list[str]:
     return problems
 
 
+def _missing_views(store: FeatureStore) -> list[str]:
+    listed = {path.name for path in (store.path / INVENTORY_FOLDER).glob("[!.]*/")}
+    if store.views and store.mode == "amv":
+        listed.add(view_folder(store.path, store.primary).name)
+    missing = listed - {view_folder(store.path, view).name for view in store.views}
+    return [
+        f"{store.path / VIEWS_FOLDER / name}: the whole view is missing. Make it again, or give it "
+        "up with `feature-store remove`"
+        for name in sorted(missing)
+    ]
+
+
 def tidy(store: FeatureStore, views: Iterable[str]) -> None:
     """Write lost indexes again, and drop damaged shards whose records have all been replaced."""
     for view in views:
@@ -83,8 +102,10 @@ def tidy(store: FeatureStore, views: Iterable[str]) -> None:
             if shard.problem and shard not in losses:
                 log.info("Removing the damaged shard %s, whose images were made again.", shard.path)
                 shard.delete()
-            elif not shard.problem and shard.lacks_index_file:
-                shard.write_index()
+            elif not shard.problem:
+                if shard.lacks_index_file:
+                    shard.write_index()
+                shard.enter_in_inventory()
     store.refresh()
 
 
@@ -117,10 +138,49 @@ def remove(store: FeatureStore, keys: Collection[str]) -> None:
             ]
             kept = (key for _, current in holding for key in current if key not in keys)
             with StoreWriter(store, COMPACTED_SHARD_IMAGES, math.inf) as writer:
-                _copy(table, kept, writer, view, lambda count: None)
+                copy_records(table, kept, writer, view, lambda count: None)
             for shard, _ in holding:
                 shard.delete()
     store.refresh()
+
+
+def remove_view(store: FeatureStore, view: str) -> None:
+    """Delete a view. One rename takes it out of the store, and a rerun finishes after a kill."""
+    folder = view_folder(store.path, view)
+    removed = folder.with_name(f".removed-{folder.name}")
+    with exclusive(store.path / ".compact.lock", f"{store.path} is being compacted. Try later."):
+        store.refresh()
+        resumes = removed.exists()
+        if resumes:
+            shutil.rmtree(removed)
+        if view in store.views or not (resumes or inventory_folder(folder).exists()):
+            _check_removable(store, view)
+            if view == store.primary:
+                store.primary = store.views[1]
+                manifest = StoreManifest(store.mode, store.primary)
+                write_json(store.path / STORE_MANIFEST, asdict(manifest))
+        if inventory_folder(folder).exists():
+            shutil.rmtree(inventory_folder(folder))
+        if view in store.views:
+            shutil.rmtree(folder.rename(removed))
+    store.refresh()
+
+
+def _check_removable(store: FeatureStore, view: str) -> None:
+    folder = view_folder(store.path, store.info(view).name)
+    others = [name for name in store.views if name != view]
+    if not others:
+        raise InputError(f"{view} is the only view of {store.path}. Delete the store instead.")
+    if store.mode == "amv" and view == store.primary:
+        raise InputError(
+            f"The other views of {store.path} have the boxes of {view}, its primary. For a store "
+            f"without it, run extract-features --backbones {','.join(others)} --out NEW"
+        )
+    if folder.is_symlink():
+        raise InputError(f"{folder} is a link, which other stores may share. Delete it by hand.")
+    for path in folder.glob("[!.]*"):
+        if path.name != VIEW_MANIFEST and path.suffix not in (SHARD_SUFFIX, INDEX_SUFFIX):
+            raise InputError(f"{path} is no part of the store. Move it away first.")
 
 
 def _count_shards(store: FeatureStore) -> int:
@@ -155,40 +215,20 @@ def _compact_view(store: FeatureStore, view: str) -> None:
     with track(f"Compacting {view}", total) as advance:
         for group in groups:
             with StoreWriter(store, COMPACTED_SHARD_IMAGES, math.inf) as writer:
-                _copy(table, (key for _, keys in group for key in keys), writer, view, advance)
+                copy_records(
+                    table, (key for _, keys in group for key in keys), writer, view, advance
+                )
             for shard, _ in group:
                 shard.delete()
     store.refresh()
 
 
-def _copy(
+def copy_records(
     table: ViewTable, keys: Iterable[str], writer: StoreWriter, view: str, advance: Advance
 ) -> None:
     for key in keys:
         writer.copy(view, table[key], table.read(key)[0])
         advance(1)
-
-
-def merge(paths: Sequence[Path], out: Path) -> FeatureStore:
-    """Copy the newest record of every image and view into `out`, which may hold some already."""
-    sources = [FeatureStore(path) for path in paths]
-    stores = [FeatureStore(out), *sources] if FeatureStore.exists(out) else sources
-    _check_compatible(stores)
-    target = FeatureStore.create(out, stores[0].mode, stores[0].primary)
-    for source in sources:
-        for view in source.views:
-            target.add_view(source.info(view))
-    for view in target.views:
-        tables = [store.table(view) for store in [target, *sources] if view in store.views]
-        _, *wanted = _newest_keys(tables, view)
-        with (
-            track(f"Merging {view}", sum(map(len, wanted))) as advance,
-            StoreWriter(target, COMPACTED_SHARD_IMAGES) as writer,
-        ):
-            for table, keys in zip(tables[1:], wanted, strict=True):
-                _copy(table, keys, writer, view, advance)
-    warn_of_incomplete_images(target)
-    return target
 
 
 def warn_of_incomplete_images(store: FeatureStore) -> None:
@@ -197,46 +237,3 @@ def warn_of_incomplete_images(store: FeatureStore) -> None:
             "%d image(s) in %s, such as %s, lack a view or have views that disagree.",
             *(len(incomplete), store.path, incomplete[0]),
         )
-
-
-def _check_compatible(stores: Sequence[FeatureStore]) -> None:
-    first = stores[0]
-    owners: dict[str, FeatureStore] = {}
-    for store in stores:
-        if store.mode != first.mode or (store.mode == "amv" and store.primary != first.primary):
-            raise InputError(
-                f"Cannot merge {store.path} (mode {store.mode}, primary {store.primary}) with "
-                f"{first.path} (mode {first.mode}, primary {first.primary})."
-            )
-        for view in store.views:
-            store.table(view).require_whole()
-            owner = owners.setdefault(view, store)
-            if found := owner.info(view).differences(store.info(view)):
-                raise InputError(
-                    f"Cannot merge {store.path} with {owner.path}: its {view} has another "
-                    f"recipe, where {found}."
-                )
-
-
-def _newest_keys(tables: Sequence[ViewTable], view: str) -> list[list[str]]:
-    """Return for each table the keys whose newest record it holds. The first table wins ties."""
-    newest: dict[str, tuple[int, int, object]] = {}
-    clashes = set()
-    for number, table in enumerate(tables):
-        for key in table.rows:
-            entry, best = table[key], newest.get(key)
-            origin = entry.source.digest or entry.source  # imports have no digest
-            if best and best[2] != origin:
-                clashes.add(key)
-            if not best or entry.written_ns > best[0]:
-                newest[key] = entry.written_ns, number, origin
-    if clashes:
-        log.warning(
-            "%d key(s) in %s, such as %s, come from different files in different stores. The "
-            "newest record of each is kept.",
-            *(len(clashes), view, min(clashes)),
-        )
-    return [
-        [key for key in table.rows if newest[key][1] == number]
-        for number, table in enumerate(tables)
-    ]

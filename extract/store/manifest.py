@@ -13,6 +13,8 @@ from multiview_core.files.text import read_versioned
 FORMAT_VERSION = 1
 MODES = ("amv", "umv")
 STORE_MANIFEST, VIEW_MANIFEST, VIEWS_FOLDER = "store.json", "view.json", "views"
+INVENTORY_FOLDER = "inventory"
+"""It keeps a second copy of each index, by which the loss of a shard or a view is noticed."""
 
 
 @dataclass(frozen=True)
@@ -96,3 +98,8 @@ def view_folder(store: Path, name: str) -> Path:
     if plain != name:
         plain += "-" + hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:8]
     return store / VIEWS_FOLDER / plain
+
+
+def inventory_folder(view: Path) -> Path:
+    """Return the folder that lists the shards of the view whose own folder is `view`."""
+    return view.parents[1] / INVENTORY_FOLDER / view.name

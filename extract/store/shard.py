@@ -17,6 +17,7 @@ import lmdb
 from extract.store import codec
 from extract.store.index import IndexEntry, ShardIndex
 from extract.store.lmdb_file import open_for_writing, read_value
+from extract.store.manifest import inventory_folder
 from multiview_core.errors import DamagedStoreError
 from multiview_core.files.atomic import partial_path, sync, write_bytes
 
@@ -42,13 +43,17 @@ def _with_checksum(index: ShardIndex, path: Path) -> ShardIndex:
     return replace(index, shard_bytes=path.stat().st_size, shard_crc32=_file_crc32(path))
 
 
+def _inventory_path(shard: Path) -> Path:
+    return inventory_folder(shard.parent) / f"{shard.stem}{INDEX_SUFFIX}"
+
+
 @dataclass(eq=False)
 class Shard:
     """A sealed shard, which may have been damaged since."""
 
     path: Path
     index: ShardIndex | None
-    """It is None if neither the index file nor the shard's own copy of it can be read."""
+    """It is None if no copy of the index can be read."""
     problem: str | None = None
     """If the shard is damaged, this says how."""
     index_problem: str | None = None
@@ -83,6 +88,9 @@ class Shard:
             shard.problem = "it is missing"
         except DamagedStoreError as error:
             shard.problem = str(error)
+        if shard.index is None:
+            with suppress(FileNotFoundError, DamagedStoreError):
+                shard.index = ShardIndex.decode(_inventory_path(path).read_bytes())
         return shard
 
     def read(self, position: int) -> bytes:
@@ -121,8 +129,14 @@ class Shard:
         write_bytes(self.index_path, self.index.encode())
         self.index_problem = None
 
+    def enter_in_inventory(self) -> None:
+        assert self.index is not None
+        if not _inventory_path(self.path).exists():
+            write_bytes(_inventory_path(self.path), self.index.encode())
+
     def delete(self) -> None:
-        # The index goes first: alone, it would report a missing shard.
+        # The indexes go first: alone, they would report a missing shard.
+        _inventory_path(self.path).unlink(missing_ok=True)
         self.index_path.unlink(missing_ok=True)
         self.path.unlink(missing_ok=True)
 
@@ -149,7 +163,7 @@ class OpenShard:
                 self._commit()
 
     def seal(self) -> None:
-        """Give the shard its final name, and then write its index beside it."""
+        """Give the shard its final name, then write its index beside it and in the inventory."""
         index = ShardIndex.of(self.entries)
         self._pending.append((_INDEX_KEY, index.encode()))
         with self._discarded_on_failure():
@@ -163,6 +177,7 @@ class OpenShard:
             self._partial.rename(self.path)
         sync(self.path.parent)
         write_bytes(self.path.with_suffix(INDEX_SUFFIX), index.encode())
+        Shard(self.path, index).enter_in_inventory()
 
     def discard(self) -> None:
         if self._environment is not None:

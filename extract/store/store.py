@@ -1,5 +1,6 @@
 """Opening a feature store, and reading from it."""
 
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
@@ -16,6 +17,7 @@ from extract.store.manifest import (
     VIEWS_FOLDER,
     StoreManifest,
     ViewInfo,
+    inventory_folder,
     refuse_lost_manifest,
     view_folder,
 )
@@ -138,7 +140,10 @@ class FeatureStore:
     def add_view(self, info: ViewInfo) -> None:
         """Record a view, or check it against the one of that name."""
         manifest = {**info.to_json(), "added_ns": time.time_ns()}
-        write_json_once(view_folder(self.path, info.name) / VIEW_MANIFEST, manifest)
+        folder = view_folder(self.path, info.name)
+        if not folder.exists():  # a view that was lost or deleted begins again
+            shutil.rmtree(inventory_folder(folder), ignore_errors=True)
+        write_json_once(folder / VIEW_MANIFEST, manifest)
         self._infos = self._read_views()
         self.check_recipe(info)
 
@@ -166,7 +171,7 @@ class FeatureStore:
         """Return a view's indexes, which are read at first use or to `check_touched` shards."""
         table = self._tables.get(view)
         if table is None or check_touched:
-            folder = view_folder(self.path, self.info(view).name)
+            folder = view_folder(self.path.resolve(), self.info(view).name)
             table = self._tables[view] = ViewTable(folder, check_touched=check_touched)
         return table
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from extract.store import codec
 from extract.store.index import COLUMNS, IndexEntry
+from extract.store.manifest import inventory_folder
 from extract.store.record import Record
 from extract.store.shard import INDEX_SUFFIX, SHARD_SUFFIX, Shard
 from multiview_core.errors import DamagedStoreError
 
 REPAIR_ADVICE = (
     "To repair the store, delete each damaged .mdb file and run the extraction or import again. "
-    "To give up its images instead, delete its .index file too."
+    "To give up its images instead, also delete its .index files: beside it, and in inventory/."
 )
 
 
@@ -24,7 +25,7 @@ def _open_shards(folder: Path, check_touched: bool) -> list[Shard]:
     for attempt in itertools.count():
         names = {
             path.stem
-            for path in folder.iterdir()
+            for path in (*inventory_folder(folder).glob("*"), *folder.iterdir())
             if path.suffix in (SHARD_SUFFIX, INDEX_SUFFIX) and not path.name.startswith(".")
         }
         settled = attempt > 0 and names.issuperset(shards)
@@ -44,7 +45,7 @@ class ViewTable:
 
     def __init__(self, folder: Path, *, check_touched: bool = False) -> None:
         """With `check_touched`, also verify each shard that may have changed since its sealing."""
-        self.shards = _open_shards(folder.resolve(), check_touched)
+        self.shards = _open_shards(folder, check_touched)
         indexes = [shard.index for shard in self.shards if shard.index]
         counts = [len(shard.index.keys) if shard.index else 0 for shard in self.shards]
         self.columns = np.concatenate([np.empty(0, COLUMNS), *(index.rows for index in indexes)])

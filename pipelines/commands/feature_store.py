@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from extract.store import maintenance
+from extract.store import maintenance, merging
 from extract.store.foreign.exporting import export_features
 from extract.store.foreign.importing import DEFAULT_VIEW, import_features
 from extract.store.store import FeatureStore
@@ -58,7 +58,7 @@ def info(store: Path, as_json: bool) -> None:
 @main.command()
 @store_argument
 def verify(store: Path) -> None:
-    """Read every byte, and name each bad or missing shard.
+    """Read every byte, and name each bad or missing shard or view.
 
     The exit status is 1 if there is any.
     """
@@ -82,12 +82,24 @@ def compact(store: Path) -> None:
 @main.command()
 @click.argument("stores", metavar="STORE...", nargs=-1, required=True, type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="STORE", help="A new or existing store.")
-def merge(stores: tuple[Path, ...], out: Path) -> None:
+@click.option(
+    "--overwrite", is_flag=True, help="Where one key names different photos, keep the newest."
+)
+def merge(stores: tuple[Path, ...], out: Path, overwrite: bool) -> None:
     """Copy the images and views of several stores into one."""
-    merged = maintenance.merge(stores, out)
+    merged = merging.merge(stores, out, overwrite=overwrite)
     log.info(
         "%s has %d images with the views %s.", out, len(merged.keys()), ", ".join(merged.views)
     )
+
+
+@main.command()
+@click.argument("view")
+@store_argument
+def remove(view: str, store: Path) -> None:
+    """Delete one view's features."""
+    maintenance.remove_view(opened := FeatureStore(store), view)
+    log.info("Removed %s. %s has the views %s.", view, store, ", ".join(opened.views))
 
 
 @main.command("import")
@@ -134,7 +146,7 @@ def import_(sources: tuple[Path, ...], out: Path, view: str, mode: str | None) -
     callback=comma_separated,
     help="AMV views to join along the width, in this order.  [default: all]",
 )
-@click.option("--overwrite", is_flag=True, help="Replace files that another export wrote.")
+@click.option("--overwrite", is_flag=True, help="Replace files that are not this export's.")
 def export(store: Path, format: str, out: Path, views: list[str] | None, overwrite: bool) -> None:
     """Write features as other tools read them."""
     finish(export_features(FeatureStore(store), out, format, views, overwrite=overwrite))

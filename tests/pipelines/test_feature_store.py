@@ -55,6 +55,13 @@ def test_merge_then_compact():
     assert json.loads(run("info --json").stdout)["images"] == 3
 
 
+def test_remove_takes_a_view_out():
+    make_store(Path("features"), "xy", "abc")
+    assert "has the views a, c" in run("remove b").stderr
+    assert "no view 'b'" in run("remove b features", 2).stderr
+    run("verify")
+
+
 def test_import_two_views_and_export_them_joined():
     write_tsv(Path("train.tsv"), [row("1"), row("2")[:4]])
     write_tsv(Path("val.tsv"), [row("3")])

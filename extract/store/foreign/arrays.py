@@ -1,6 +1,6 @@
 """One `.npz` or `.npy` file per image. Nothing is ever unpickled."""
 
-import os
+import io
 import zipfile
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -18,7 +18,6 @@ from extract.store.foreign.item import (
 )
 from extract.store.record import Record
 from multiview_core.errors import InputError
-from multiview_core.files.atomic import atomic_path
 from multiview_core.files.walking import walk_files
 from multiview_core.jobs.progress import tracked
 
@@ -48,8 +47,8 @@ def read_arrays(path: Path, title: str) -> Iterator[ForeignImage]:
         yield ForeignImage(name, str(file), source_of(file), partial(_load, file, boxes))
 
 
-def write_npz(path: Path, record: Record, *, transposed: bool, comment: bytes) -> None:
-    """Write a record as DDPN reads it, or with `transposed`, as MCAN does."""
+def encode_npz(record: Record, *, transposed: bool, comment: bytes) -> bytes:
+    """Encode a record as DDPN reads it, or with `transposed`, as MCAN does."""
     regions = record.regions
     features = regions.features.T if transposed else regions.features
     arrays = {"x": features.astype("<f4", order="C"), "num_bbox": np.array(len(regions))}
@@ -58,25 +57,13 @@ def write_npz(path: Path, record: Record, *, transposed: bool, comment: bytes) -
     if record.image_size is not None:
         arrays["image_h"], arrays["image_w"] = map(np.array, record.image_size)
     # As `np.savez_compressed`, which offers neither the fastest level nor a comment.
-    with (
-        atomic_path(path, durable=False) as unfinished,
-        zipfile.ZipFile(unfinished, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-    ):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.comment = comment
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w") as member:
                 np.save(member, array, allow_pickle=False)
-
-
-def read_comment(path: Path) -> bytes | None:
-    """Return the comment of an `.npz`. It is empty for any other file, and None for no file."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.comment
-    except zipfile.BadZipFile:
-        return b""
-    except OSError:  # if the name is at fault, writing to it will say so
-        return b"" if os.path.isfile(path) else None  # noqa: PTH113 (`is_file` can raise)
+    return content.getvalue()
 
 
 def _read(file: Path) -> dict[str, np.ndarray]:

@@ -4,7 +4,7 @@ import errno
 import json
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from extract.store.record import Record, Regions, content_hash
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
 from multiview_core.files.atomic import exclusive
+from multiview_core.files.guard import Guard
 from multiview_core.files.keys import coco_id, is_image_name
 from multiview_core.jobs.progress import tracked
 from multiview_core.jobs.skipped import Skipped, write_skipped
@@ -99,6 +100,7 @@ class _Export:
                 raise _refusal(self.out)
             file.truncate(file.seek(-len(found), os.SEEK_CUR))
 
+        Guard(overwrite=True).check(self.out)  # it must be a regular file, and its bytes decide
         self.out.parent.mkdir(parents=True, exist_ok=True)
         busy = f"Another export is writing {self.out}. Wait for it, or choose another --out."
         with (
@@ -113,32 +115,40 @@ class _Export:
         return failed
 
     def write_npz(self) -> list[Skipped]:
-        """Write a file for each image. Its zip comment names the settings and the records in it,
-        so that a later export can tell whether to keep, replace or refuse the file."""
-        mcan = self.format == "mcan"
+        """Write a file for each image, but keep those that are up to date."""
+        mcan, guard = self.format == "mcan", Guard(self.overwrite)
         recipes = [(view, self.store.info(view).recipe.to_json()) for view in self.views]
         settings = content_hash(json.dumps([self.format, recipes], sort_keys=True).encode())
         owners = _file_owners(self.keys, mcan)
-        comments = {} if self.overwrite else self._earlier_comments(owners, settings.encode())
+
+        def basis(key: str) -> str:
+            times = [str(self.store.table(view)[key].written_ns) for view in self.views]
+            return " ".join([settings, *times])
+
+        def encode(key: str) -> bytes:
+            comment = basis(key).encode()
+            return arrays.encode_npz(self._joined(key), transposed=mcan, comment=comment)
+
+        def is_current(path: Path, key: str) -> bool:
+            """Raise for a file that is not this export's, so that nothing is written beside it."""
+            if self.overwrite or not os.path.isfile(path):  # noqa: PTH113 (`is_file` can raise)
+                return False
+            if (found := guard.basis(path) or "").startswith(settings):
+                return found == basis(key)
+            if path.read_bytes() != encode(key):
+                raise _refusal(path)
+            return True
+
+        current = {key for name, key in owners.items() if is_current(self.out / name, key)}
 
         def write(key: str) -> None:
             if owners[name := _file_name(key, mcan)] != key:
                 raise ValueError(f"its file, {name}, belongs to {owners[name]}")
-            times = [str(self.store.table(view)[key].written_ns) for view in self.views]
-            comment = " ".join([settings, *times]).encode()
-            if comments.get(name) != comment:
-                record = self._joined(key)
-                arrays.write_npz(self.out / name, record, transposed=mcan, comment=comment)
+            if key not in current:
+                guard.write(self.out / name, encode(key), basis(key), durable=False)
 
         self.out.mkdir(parents=True, exist_ok=True)
         return self._write_each(write)
-
-    def _earlier_comments(self, names: Iterable[str], settings: bytes) -> dict[str, bytes | None]:
-        comments = {name: arrays.read_comment(self.out / name) for name in names}
-        for name, comment in comments.items():
-            if comment is not None and not comment.startswith(settings):
-                raise _refusal(self.out / name)
-        return comments
 
     def _write_each(self, write: Callable[[str], None]) -> list[Skipped]:
         """Call `write` for each key, and return those that it cannot write, with the reasons."""

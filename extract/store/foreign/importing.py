@@ -4,7 +4,7 @@ import logging
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,10 @@ DEFAULT_VIEW = "imported"
 BOX_TOLERANCE = 1e-3
 """How far aligned boxes may differ, as a share of an image's largest coordinate. Rounding boxes
 to fp16 costs half of it."""
+MAX_BOXLESS_REGIONS = 4096
+_STACKED_ADVICE = (
+    "A file is one image. If each row is an image, save each as ID.npy, or as ID_features in HDF5"
+)
 _MAX_WARNINGS = 10
 
 
@@ -51,12 +55,13 @@ def import_features(
     importer = _Importer(sources, out, view, mode)
     with closing(importer.new_records()) as records:
         # Nothing is written before the first usable record, as an empty view hides every image.
-        if first := next(records, None):
+        if head := list(islice(records, 2)):
+            importer.refuse_lone_matrix(first := head[0])
             store = importer.store or FeatureStore.create(out, mode or "amv", view)
             recipe = Recipe(imported=True, width=first.regions.features.shape[1])
             store.add_view(ViewInfo(view, recipe, {"source": str(sources[0].absolute())}))
             with StoreWriter(store) as writer:
-                for record in chain([first], records):
+                for record in chain(head, records):
                     writer.add({view: record})
     return importer.finish()
 
@@ -125,6 +130,18 @@ class _Importer:
                 self.width = record.regions.features.shape[1]
                 yield record
 
+    def refuse_lone_matrix(self, record: Record) -> None:
+        """Refuse an import of one bare matrix, whose rows are more likely images than regions."""
+        regions = record.regions
+        known = self.own or any(record.key in table for table in self.others.values())
+        is_image = regions.boxes is not None or regions.grid or record.image_size or known
+        if len(self.seen) + len(self.result.skipped) == 1 and len(regions) > 1 and not is_image:
+            raise InputError(
+                f"{record.key} is one matrix of {len(regions):,} rows, with no boxes. "
+                f"{_STACKED_ADVICE}. If they are one image's regions, import it together with the "
+                "other images."
+            )
+
     def _record(self, key: str, item: ForeignImage) -> Record | None:
         """Return the item's record, or None if the view has it. Raise `ValueError` to skip it."""
         if not is_key(key):
@@ -138,6 +155,11 @@ class _Importer:
         regions = regions.rounded()
         if self.width not in (None, width := regions.features.shape[1]):
             raise ValueError(f"its features are {width} wide, but {self.view} is {self.width}")
+        if regions.boxes is None and len(regions) > MAX_BOXLESS_REGIONS:
+            raise ValueError(
+                f"it has {len(regions):,} rows and no boxes, and the limit is "
+                f"{MAX_BOXLESS_REGIONS:,}. {_STACKED_ADVICE}"
+            )
         if not (self.own and stored):
             return Record(key, self._aligned(key, regions), size, item.source)
         if not np.array_equal(self.own.read(key)[1].regions.features, regions.features):
@@ -179,14 +201,6 @@ class _Importer:
             "Imported %d images into %s as %s; %d were there already.",
             *(result.imported, self.out, self.view, result.done_before),
         )
-        if len(self.seen) == 1:
-            lone = store.read(min(self.seen), self.view).regions
-            if len(lone) > 1 and lone.boxes is None:
-                log.warning(
-                    "One matrix was read as one image with %d regions. If each row is an image, "
-                    "save each as ID.npy, or all in an HDF5 file with their ids.",
-                    len(lone),
-                )
         if self.without_boxes:
             log.warning(
                 "For %d images a view has no boxes, so only the counts of regions were compared.",

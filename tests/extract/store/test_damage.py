@@ -4,7 +4,8 @@ import shutil
 import pytest
 
 from extract.store import shard as shard_module
-from extract.store.maintenance import compact, merge, tidy, verify
+from extract.store.maintenance import compact, remove_view, tidy, verify
+from extract.store.merging import merge
 from extract.store.store import FeatureStore
 from multiview_core.errors import DamagedStoreError
 from tests.extract.store.stores import add, flip, holds, make_store, record, shard_files, shard_of
@@ -115,7 +116,38 @@ def test_a_copied_store_is_checked_once(store, monkeypatch):
     assert sorted(checked) == shard_files(store)
 
 
-def test_a_missing_primary_is_reported(tmp_path):
+def test_a_shard_that_is_lost_with_its_index_is_noticed_and_made_again(store):
+    shard = shard_of(store, "x")
+    shard.unlink()
+    shard.with_suffix(".index").unlink()
+    assert verify(store) == [f"{shard}: it is missing"]
+    with pytest.raises(DamagedStoreError, match=shard.name):
+        store.keys()
+    add(store, ["x"])
+    tidy(store, "a")
+    assert verify(store) == [] and store.keys() == ["x", "y"]
+
+
+@pytest.mark.parametrize(("mode", "view"), [("amv", "a"), ("amv", "b"), ("umv", "a")])
+def test_a_lost_view_is_reported_until_it_is_made_again(tmp_path, mode, view):
+    store = make_store(tmp_path, ["x", "y"], "ab", mode)
+    shutil.rmtree(tmp_path / "views" / view)
+    (problem,) = verify(store)
+    assert problem.startswith(f"{tmp_path}/views/{view}: the whole view is missing")
+    assert verify(make_store(tmp_path, ["x"], "ab", mode)) == []
+
+
+def test_a_lost_view_can_be_given_up(tmp_path):
     store = make_store(tmp_path, ["x"], "ab")
-    shutil.rmtree(tmp_path / "views/a")
-    assert verify(store) == [f"{tmp_path}: the primary view a is missing"]
+    shutil.rmtree(tmp_path / "views/b")
+    remove_view(store, "b")
+    assert verify(store) == []
+
+
+def test_compacting_gives_an_inventory_to_a_store_that_has_none(tmp_path):
+    store = make_store(tmp_path, ["x"], "ab")
+    shutil.rmtree(tmp_path / "inventory")
+    assert verify(store) == []
+    compact(store)
+    shutil.rmtree(tmp_path / "views/b")
+    assert len(verify(store)) == 1

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from extract.store import codec
-from extract.store.maintenance import merge, verify
+from extract.store.maintenance import verify
+from extract.store.merging import merge
 from extract.store.recipe import Recipe
 from extract.store.record import ARRAY_TYPES, SourceFile
 from extract.store.store import FeatureStore

@@ -8,14 +8,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from extract.store import maintenance
-from extract.store.maintenance import compact, describe, merge, verify
+from extract.store.foreign.importing import import_features
+from extract.store.maintenance import compact, describe, remove_view, verify
 from extract.store.manifest import ViewInfo
+from extract.store.merging import merge
 from extract.store.recipe import Recipe
 from extract.store.shard import Shard
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
 from multiview_core.files.atomic import exclusive
 from tests.extract.store import children
+from tests.extract.store.foreign.files import row, write_tsv
 from tests.extract.store.stores import add, holds, make_store, numbered, shard_files, snapshot
 
 KEYS = numbered(6)
@@ -72,13 +75,13 @@ def test_a_store_opened_during_a_compaction_lacks_nothing(store, monkeypatch, op
 
 
 def test_a_record_written_during_a_compaction_stays_the_newest(store, monkeypatch):
-    original = maintenance._copy
+    original = maintenance.copy_records
 
     def copy_late(*args):
         add(FeatureStore(store.path), KEYS[1:2], version=2)
         original(*args)
 
-    monkeypatch.setattr(maintenance, "_copy", copy_late)
+    monkeypatch.setattr(maintenance, "copy_records", copy_late)
     compact(store)
     assert holds(store, KEYS[1], version=2)
 
@@ -125,17 +128,29 @@ def test_any_history_of_writes_and_compactions_merges_as_a_dict_would(history):
             expected |= dict.fromkeys(keys, version)
             if compacted:
                 compact(stores[number])
-        merged = merge([stores[2].path, stores[1].path], stores[0].path)
+        merged = merge([stores[2].path, stores[1].path], stores[0].path, overwrite=True)
         assert merged.keys() == sorted(expected)
         assert all(holds(merged, key, version=version) for key, version in expected.items())
 
 
-def test_merge_warns_when_one_key_names_two_photos(tmp_path, caplog):
-    first = make_store(tmp_path / "1", ["x", "y"])
-    second = make_store(tmp_path / "2", ["x"])
-    add(second, ["y"], version=1)
-    assert holds(merge([second.path, first.path], tmp_path / "out"), "y", version=1)
-    assert "1 key(s) in a, such as y" in caplog.text
+@pytest.mark.parametrize("view", "ab")
+def test_merge_refuses_two_photos_under_one_key(tmp_path, view):
+    first = make_store(tmp_path / "1", ["x", "y"], "a", "umv")
+    second = make_store(tmp_path / "2", ["x"], view, "umv")
+    add(second, ["y"], view, version=1)
+    with pytest.raises(InputError, match=r"1 key.* such as y in .*--overwrite"):
+        merge([second.path, first.path], tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+    merged = merge([second.path, first.path], tmp_path / "out", overwrite=True)
+    assert holds(merged, "y", view, version=1)
+
+
+def test_merge_tells_imported_images_apart_by_their_features(tmp_path):
+    for name, variant in {"1": "a", "2": "a", "3": "b"}.items():
+        import_features([write_tsv(tmp_path / f"{name}.tsv", [row("7", variant)])], tmp_path / name)
+    assert merge([tmp_path / "1", tmp_path / "2"], tmp_path / "out").keys() == ["7"]
+    with pytest.raises(InputError, match="such as 7"):
+        merge([tmp_path / "3"], tmp_path / "out")
 
 
 def test_merge_joins_views_leaves_its_sources_and_resumes(tmp_path, caplog):
@@ -161,3 +176,42 @@ def test_merge_refuses_other_kinds_before_writing(store, tmp_path, mode, primary
     with pytest.raises(InputError, match=reason):
         merge([store.path, other.path], tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("mode", "view", "kept"), [("amv", "b", "a"), ("umv", "a", "b")])
+def test_a_removal_killed_at_any_step_leaves_a_sound_store(tmp_path, mode, view, kept):
+    def work(path, step):
+        children.die_at_step(step)
+        remove_view(FeatureStore(path), view)
+
+    for step in range(100):
+        path = make_store(tmp_path / str(step), KEYS, "ab", mode, shard_size=3).path
+        status = children.run(work, path, step)
+        store = FeatureStore(path)
+        assert verify(store) == [] and store.keys() == KEYS
+        if len(list((path / "views").iterdir())) > 1:
+            remove_view(store, view)
+        store = FeatureStore(path)
+        assert (store.views, store.primary) == ([kept], kept) and holds(store, KEYS[0], kept)
+        assert [folder.name for folder in path.glob("*/*")] == [kept, kept]
+        if status == 0:
+            break
+    assert status == 0 and step > 6
+
+
+@pytest.mark.parametrize(
+    ("views", "view", "reason"),
+    [
+        ("ab", "a", "have the boxes of a.*--backbones b"),
+        ("a", "a", "only view"),
+        ("ab", "../..", "has no view"),
+        ("ab", "b", "notes.txt is no part of the store"),
+    ],
+)
+def test_removals_that_are_refused(tmp_path, views, view, reason):
+    store = make_store(tmp_path, KEYS, views)
+    (tmp_path / "views" / views[-1] / "notes.txt").write_text("mine")
+    before = snapshot(tmp_path)
+    with pytest.raises(InputError, match=reason):
+        remove_view(store, view)
+    assert snapshot(tmp_path) == before

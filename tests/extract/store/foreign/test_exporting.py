@@ -1,3 +1,6 @@
+import os
+import zipfile
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,7 @@ from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
 from multiview_core.errors import InputError
+from multiview_core.files.guard import LEDGER_NAME
 from tests.extract.store.foreign.files import decoded, read_tsv
 from tests.extract.store.stores import WIDTH, add, holds, make_store, record, snapshot
 
@@ -122,6 +126,30 @@ def test_another_tools_file_is_not_replaced(store, out):
     np.savez(out / f"{KEY}.npz", x=1)
     with pytest.raises(InputError, match="--overwrite"):
         export_features(store, out, "npz")
+
+
+def test_an_edited_npz_is_not_replaced_when_its_record_changes(store, out):
+    export_features(store, out, "npz")
+    with zipfile.ZipFile(path := out / f"{KEY}.npz", "a") as archive:
+        archive.writestr("notes.txt", "mine")
+    edited = path.read_bytes()
+    add(store, [KEY], "abc", version=1)
+    with pytest.raises(InputError, match="--overwrite"):
+        export_features(store, out, "npz")
+    assert path.read_bytes() == edited
+
+
+def test_an_npz_export_resumes_without_its_ledger(store, out):
+    export_features(store, out, "npz")
+    (out / "val" / LEDGER_NAME).unlink()
+    add(store, ["new"], "abc")
+    assert export_features(store, out, "npz") == [] and (out / "new.npz").exists()
+
+
+def test_a_pipe_is_not_a_tsv(store, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="not a regular file"):
+        export_features(store, tmp_path / "pipe", "tsv", overwrite=True)
 
 
 def test_umv_views_go_one_at_a_time(tmp_path, out):

@@ -134,3 +134,13 @@ def test_views_that_cannot_be_filled(load, out, view, reason):
     make_store(out, ["x"])
     with pytest.raises(InputError, match=reason):
         load("a.tsv", [row("1", width=8)], view=view)
+
+
+@pytest.mark.parametrize("rows", [[20], [5000, 5000]])
+def test_matrices_with_a_row_for_each_image_are_refused(tmp_path, out, rows):
+    (folder := tmp_path / "img_emb").mkdir()
+    for number, count in enumerate(rows):
+        np.save(folder / f"img_emb_{number}.npy", np.ones((count, 4), "f2"))
+    with pytest.raises(InputError, match=r"A file is one image\. If each row is an image"):
+        import_features([folder], out)
+    assert not out.exists()
