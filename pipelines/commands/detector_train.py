@@ -46,7 +46,7 @@ _EXISTING = click.Path(exists=True, path_type=Path)
 @click.option(
     "--val-annotations",
     type=_EXISTING,
-    help="What AP is measured on. [default: a held-out 5%; below 100 photos, the training photos]",
+    help="What AP is measured on. These photos are never trained on. [default: a held-out 5%]",
 )
 @click.option("--val-images", type=_FOLDER, help="Their photos. [default: --images]")
 @click.option(

@@ -31,8 +31,9 @@ def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_it_learns_drawn_shapes_and_their_attributes(tmp_path):
-    draw_set(tmp_path)
+    draw_set(tmp_path, 81)
     result = train(tmp_path, steps=200)
     assert result.exit_code == 0, result.stderr
     first, *steps, last = lines(tmp_path / "out/metrics.jsonl")
@@ -40,10 +41,11 @@ def test_it_learns_drawn_shapes_and_their_attributes(tmp_path):
     assert fmean(losses[-5:]) < 0.25 * fmean(losses[:5])
     assert first["AP50"] < 10 and last["AP50"] > 40
     scores = {name: last[name] for name in ("AP", "AP50", "AP75")}
-    assert json.loads(result.stdout) == {**scores, "photos": 8, "scored_on": "training"}
+    assert json.loads(result.stdout) == {**scores, "photos": 5, "scored_on": "held-out"}
     assert not (tmp_path / "out/checkpoint.pt").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_model(drawn):
     settings = {"SOLVER__CHECKPOINT_PERIOD": 4, "SOLVER__IMS_PER_BATCH": 2}
     arguments = train_arguments(drawn, drawn / "out", SOLVER__MAX_ITER=24, **settings)
@@ -90,6 +92,8 @@ def test_a_finished_run_is_kept_unless_it_is_overwritten(drawn):
 
 
 def test_unreadable_photos_are_listed_and_caption_splits_left_out(drawn):
+    drawn = drawn / "five"
+    draw_set(drawn, 5)
     (drawn / "images/0.png").write_bytes(b"")
     rows = [f"{n}.png,a shape,{split}" for n, split in enumerate(["train", "train", "val", "test"])]
     (drawn / "captions.csv").write_text("\n".join(["image,caption,split", *rows]))
@@ -127,8 +131,9 @@ def test_a_busy_folder_and_another_jobs_model_are_refused(drawn):
         ("--set MODEL.ROI_HEADS.NAME=CascadeROIHeads", "CascadeROIHeads"),
         ("--set SOLVER.AMP.ENABLED=True", "CUDA"),
         ("--backbone r18 --preset c4", "no C4 head"),
-        ("--device cuda:99", "CUDA devices"),
-        ("--device tpu", "cpu, cuda or cuda:N"),
+        ("--device cuda:99", "no device cuda:99"),
+        ("--gpus 99", "CUDA devices"),
+        ("--device tpu", "cpu, cuda"),
     ],
 )
 def test_wrong_usage_is_explained(drawn, flags, message):

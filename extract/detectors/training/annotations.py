@@ -43,6 +43,8 @@ class Photo:
     flickr_id: int | None = None
     path: Path = Path()
     """Where the file is, once it has been found."""
+    digest: str = ""
+    """The hash of that file's bytes."""
 
     @classmethod
     def of(cls, name: str, width: int, height: int, objects: list[Object], **ids: Any) -> "Photo":

@@ -16,6 +16,7 @@ from extract.detectors.training.annotations import Annotations, Photo, parse_coc
 from extract.detectors.training.options import TrainingOptions
 from extract.detectors.training.visual_genome import objects_file, parse_visual_genome
 from extract.images.decode import UnreadableImage, open_upright
+from extract.store.record import content_hash
 from multiview_core.errors import InputError
 from multiview_core.files.keys import coco_id, is_image_name, match_keys, show_keys
 from multiview_core.files.text import read_json
@@ -26,7 +27,6 @@ from multiview_core.jobs.skipped import Skipped
 
 log = logging.getLogger(__name__)
 
-MIN_PHOTOS_TO_HOLD_OUT = 100
 HELD_OUT_SHARE, MAX_HELD_OUT = 0.05, 2000
 
 ScoredOn = Literal["validation", "held-out", "training"]
@@ -81,8 +81,11 @@ def read_annotations(path: Path) -> Annotations:
         raise InputError(f"{path} is not in {kind} format: {error}.") from error
 
 
-def load_data(options: TrainingOptions) -> TrainingData:
-    """Read the annotations, check every photo, and choose the photos that are scored."""
+def load_data(options: TrainingOptions, begun: str | None = None) -> TrainingData:
+    """Read the annotations, check every photo, and choose the photos that are scored.
+
+    `begun` is the hash of the annotations in the record of a run that is being resumed.
+    """
     annotations = read_annotations(options.annotations)
     photos = [photo for photo in annotations.photos if photo.has_objects]
     if empty := len(annotations.photos) - len(photos):
@@ -91,37 +94,50 @@ def load_data(options: TrainingOptions) -> TrainingData:
         photos = without(photos, options.leave_out)
     if not photos:
         raise InputError(f"{options.annotations} leaves no photo with an object to train on.")
-    training, skipped = usable_photos(photos, options.images)
+    usable, skipped = usable_photos(photos, options.images)
 
     scored_on: ScoredOn
     if options.val_annotations is not None:
         listed = _relabelled(read_annotations(options.val_annotations), annotations.classes)
+        training = usable
         validation, more = usable_photos(listed, options.val_images or options.images)
-        _check_validation(validation, training)
+        if not any(photo.has_objects for photo in validation):
+            raise InputError("--val-annotations has no object to score.")
         skipped, scored_on = list(dict.fromkeys(skipped + more)), "validation"
-    elif len(training) < MIN_PHOTOS_TO_HOLD_OUT:
-        validation, scored_on = training, "training"
-        log.warning(
-            "Too few photos to hold some out: AP will show the fit to the training photos, not "
-            "how new ones fare. Pass --val-annotations for that."
-        )
     else:
-        (training, validation), scored_on = _hold_out(training), "held-out"
+        (training, validation), scored_on = _hold_out(usable), "held-out"
     classes, attributes = annotations.classes, annotations.attributes
     data = TrainingData(training, validation, scored_on, classes, attributes, skipped)
+    data = _as_begun(data, usable, begun) or _kept_apart(data)
     log.info(
         "%d training photos, %d classes, %d attributes. AP is measured on %s.",
-        *(len(training), len(classes), len(attributes), data.describe_validation()),
+        *(len(data.training), len(classes), len(attributes), data.describe_validation()),
     )
     return data
 
 
-def _check_validation(validation: list[Photo], training: list[Photo]) -> None:
-    if not any(photo.has_objects for photo in validation):
-        raise InputError("--val-annotations has no object to score.")
-    trained = {photo.path.resolve() for photo in training}
-    if both := sum(photo.path.resolve() in trained for photo in validation):
-        log.warning("%d of the validation photos are also trained on.", both)
+def _kept_apart(data: TrainingData) -> TrainingData:
+    """Leave out of training each photo that has the bytes of one that is scored."""
+    scored = {photo.digest for photo in data.validation}
+    training = [photo for photo in data.training if photo.digest not in scored]
+    if not training:
+        raise InputError(
+            "No photo is left to train on, because all are needed to measure AP. Annotate more "
+            "photos, or give --val-annotations for other photos than those of --annotations."
+        )
+    if both := len(data.training) - len(training):
+        log.info("%d photos are also among those that are scored, so are not trained on.", both)
+    return replace(data, training=training)
+
+
+def _as_begun(data: TrainingData, usable: list[Photo], begun: str | None) -> TrainingData | None:
+    """Return the photos of a run that began by scoring some that it trains on, marked as such."""
+    for candidate in (data, replace(data, training=usable, validation=usable)):
+        trained = {photo.digest for photo in candidate.training}
+        overlaps = any(photo.digest in trained for photo in candidate.validation)
+        if begun and overlaps and candidate.describe()["annotations"] == begun:
+            return replace(candidate, scored_on="training")
+    return None
 
 
 def without(photos: list[Photo], names: Collection[str]) -> list[Photo]:
@@ -184,7 +200,7 @@ def _checked(photo: Photo) -> Photo | Skipped:
     except UnreadableImage as error:
         return Skipped(photo.name, str(error))
     if math.isclose(width / height, photo.width / photo.height, rel_tol=0.02):
-        return photo
+        return replace(photo, digest=content_hash(photo.path.read_bytes()))
     annotated = f"{photo.width}×{photo.height}"
     return Skipped(photo.name, f"it is {width}×{height} upright, but its boxes are for {annotated}")
 

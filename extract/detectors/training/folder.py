@@ -8,7 +8,8 @@ import torch
 
 from extract.detectors.blueprint import Blueprint
 from multiview_core.errors import InputError
-from multiview_core.files.atomic import atomic_path, write_bytes, write_json
+from multiview_core.files.atomic import atomic_path, json_bytes
+from multiview_core.files.guard import Guard
 from multiview_core.files.text import read_versioned
 from multiview_core.jobs.run_folder import FORMAT_VERSION, METRICS_NAME, BaseRunFolder
 
@@ -65,9 +66,10 @@ class DetectorFolder(BaseRunFolder):
     def finish(self, model: torch.nn.Module, blueprint: Blueprint, scores: dict[str, Any]) -> None:
         """Write the trained detector, and delete the checkpoint, which is no longer needed."""
         tensors = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
-        write_bytes(self.weights, safetensors.torch.save(tensors))
+        guard = Guard()
+        guard.write(self.weights, safetensors.torch.save(tensors))
         description = {self.version_key: FORMAT_VERSION, "scores": scores, **blueprint.describe()}
-        write_json(self.description, description)
+        guard.write(self.description, json_bytes(description, indent=2))
         self.checkpoint.unlink(missing_ok=True)
 
     def read_description(self) -> dict[str, Any]:

@@ -84,7 +84,7 @@ def _start_or_resume(run: TrainingRun) -> tuple[SimpleTrainer, "_RecordHook", in
     state = {} if run.imagenet else run.folder.read_checkpoint()
     start = state.get("step", 0)
     model = initial_model(run.blueprint, run.imagenet).to(config.MODEL.DEVICE)
-    optimizer = _optimizer(model, config)
+    optimizer = make_optimizer(model, config)
     trainer = (AMPTrainer if config.SOLVER.AMP.ENABLED else SimpleTrainer)(
         create_ddp_model(model, broadcast_buffers=False),
         training_batches(run.data.training, config, start),
@@ -102,7 +102,7 @@ def _start_or_resume(run: TrainingRun) -> tuple[SimpleTrainer, "_RecordHook", in
     return trainer, recorder, start
 
 
-def _optimizer(model: AttributeRCNN, config: CfgNode) -> torch.optim.Optimizer:
+def make_optimizer(model: AttributeRCNN, config: CfgNode) -> torch.optim.Optimizer:
     """Make AdamW, with a separate learning rate for the layers that ImageNet has trained."""
     solver = config.SOLVER
     pretrained = set(model.resnet().parameters())

@@ -36,7 +36,7 @@ class TrainingOptions:
     backbone: str
     out: Path
     val_annotations: Path | None = None
-    """What is scored. By default a part of `annotations` is held out, if they are large enough."""
+    """What is scored. By default a part of `annotations` is held out."""
     val_images: Path | None = None
     """The folder of the validation photos, by default `images`."""
     leave_out: frozenset[str] = frozenset()

@@ -1,7 +1,6 @@
 """`detector-train` as a function: check everything, then start, resume or report a run."""
 
 import logging
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +17,7 @@ from extract.detectors.training.options import TrainingOptions
 from extract.detectors.training.recipe import FREE_KEYS, fit_to_data, preset_config
 from multiview_core.errors import InputError, JobError
 from multiview_core.jobs.skipped import Skipped, write_skipped
-from multiview_core.speed.hardware import gpu_count
+from multiview_core.speed.hardware import CPU, choose_device, gpu_count
 from multiview_core.weights.search import WeightsFile
 
 log = logging.getLogger(__name__)
@@ -38,7 +37,7 @@ def train_detector(
     preset = options.preset or earlier.get("preset") or ("fpn" if gpus else "small")
     config = preset_config(options.backbone, preset, options.overrides, gpus)
     config.MODEL.DEVICE = device
-    data = load_data(options)
+    data = load_data(options, earlier.get("annotations"))
     fit_to_data(config, options.overrides, len(data.training), len(data.classes))
     blueprint = Blueprint(config, data.classes, data.attributes)
     record = {
@@ -50,7 +49,7 @@ def train_detector(
     }
     with out.held():
         folder, fresh = out.choose(
-            options.overwrite, lambda it: it.can_resume(record) and bool(it.read_checkpoint())
+            options.overwrite, lambda run: run.can_resume(record) and bool(run.read_checkpoint())
         )
         imagenet = None
         if fresh or not folder.can_resume(record):
@@ -72,18 +71,16 @@ def train_detector(
 
 
 def _device(options: TrainingOptions) -> str:
-    present = gpu_count()
-    name = options.device or "auto"
-    if name == "auto":
-        name = "cuda" if present else "cpu"
-    if not (found := re.fullmatch(r"cpu|cuda(?::(\d+))?", name)):
-        raise InputError(f"detectron2 trains on --device cpu, cuda or cuda:N, not {name!r}.")
-    needed = max(options.gpus, int(found[1] or 0) + 1)
-    if (name != "cpu" or options.gpus > 1) and present < needed:
-        raise InputError(f"--device and --gpus ask for {needed} of {present} CUDA devices.")
-    if options.gpus > 1 and name != "cuda":
+    device = choose_device(options.device)
+    if device.type == "mps" and options.device in (None, "auto"):
+        device = CPU
+    if device.type not in ("cpu", "cuda"):
+        raise InputError(f"detectron2 trains on --device cpu, cuda or cuda:N, not {device}.")
+    if options.gpus > max(1, gpu_count()):
+        raise InputError(f"--gpus asks for {options.gpus} of {gpu_count()} CUDA devices.")
+    if options.gpus > 1 and str(device) != "cuda":
         raise InputError("--gpus takes the first GPUs; choose them with $CUDA_VISIBLE_DEVICES.")
-    return name
+    return "cpu" if device.type == "cpu" else str(device)
 
 
 def _launch(run: TrainingRun, processes: int) -> None:

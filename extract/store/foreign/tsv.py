@@ -1,7 +1,7 @@
 """Bottom-up attention's TSV of 6 columns, and LXMERT's of 10. Arrays are base64."""
 
 import base64
-import codecs
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -75,16 +75,15 @@ def _encoding(path: Path) -> str:
     """Tell the encoding from the first bytes, because the file is too large to decode at once."""
     with path.open("rb") as file:
         head = file.read(4096)
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
+    encoding = json.detect_encoding(head)
     if head.startswith((b"\x1f\x8b", b"PK\3\4")):
         raise InputError(f"{path} is compressed. Unpack it, and import what it holds.")
-    if b"\0" in head.partition(b"\n")[0]:
+    if "\0" in head.decode(encoding, "replace").partition("\n")[0]:
         raise InputError(
             f"{path} holds no features that can be imported. Give a TSV in UTF-8, an HDF5 file, "
             "or a folder of .npz or .npy files."
         )
-    return "utf-8-sig"
+    return encoding
 
 
 def _unquoted(field: str) -> str:

@@ -16,6 +16,7 @@ from torchvision.ops import box_iou
 from extract.views.base import BoxRule, Picture, ViewRequest
 from extract.views.registry import load_view
 from multiview_core.errors import InputError, JobError
+from multiview_core.speed.hardware import Hardware
 from multiview_core.speed.onednn import float_type, has_int8
 from multiview_core.weights.search import WeightsSearch
 from tests.extract.views.seeded import seeded_photo, seeded_tensor
@@ -276,10 +277,20 @@ def test_one_error_names_every_missing_file_and_what_works_instead(tmp_path, mon
     Image.new("RGB", (8, 8)).save(photo := tmp_path / "a.png")
     with serve(monkeypatch) as server:
         monkeypatch.setenv("MULTIVIEW_CAPTION_MIRROR", server.url)
-        flags = "--backbones", "r101,r152,x101", "--out", tmp_path / "features"
+        flags = "--backbones", "r101,r152,x101,pixels", "--out", tmp_path / "features"
         said = run("extract-features", photo, *flags, status=1).stderr.partition("Error")[2]
-    assert all(f"put it at {tmp_path}/cache/{name}.pth" in said for name in flags[1].split(","))
-    assert "--backbones r101-lxmert" in said and "detr-r50,siglip2" in said
+    assert all(f"put it at {tmp_path}/cache/{name}.pth" in said for name in flags[1].split(",")[:3])
+    assert "--backbones r101-lxmert,pixels" in said and "detr-r50,siglip2,pixels" in said
+    assert "extract-features" not in said  # a whole command would lack the user's arguments
+    assert "dl.fbaipublicfiles.com" in said and "github.com/MILVLG" in said
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_they_run_in_fp32_unless_another_precision_is_asked_for(tmp_path, monkeypatch, device):
+    view = Small("r101", tmp_path, monkeypatch).view()
+    for by_default, expected in {True: torch.float32, False: torch.bfloat16}.items():
+        hardware = Hardware(torch.device(device), torch.bfloat16, default_precision=by_default)
+        assert view.precision(hardware) == expected
 
 
 @torch.inference_mode()

@@ -1,4 +1,6 @@
 import json
+import shutil
+from dataclasses import replace
 
 import pytest
 from PIL import Image
@@ -10,9 +12,9 @@ from multiview_core.errors import InputError
 from tests.extract.detectors.training.drawings import draw_set
 
 
-def load(folder, **fields):
+def load(folder, begun=None, **fields):
     paths = folder / "images", folder / "instances.json"
-    return load_data(TrainingOptions(*paths, "r18", folder / "out", **fields))
+    return load_data(TrainingOptions(*paths, "r18", folder / "out", **fields), begun)
 
 
 def write(path, content):
@@ -55,9 +57,10 @@ def test_visual_genome_is_cleaned_to_the_vocabularies(tmp_path, file):
 def test_the_real_visual_genome_sample(shared, tmp_path):
     folder = shared / "data/formats/visual_genome"
     data = load_data(TrainingOptions(folder, folder, "r18", tmp_path))
-    assert [photo.name for photo in data.training] == ["1.jpg", "2.jpg", "4.jpg", "5.jpg"]
+    photos = sorted(data.training + data.validation, key=lambda photo: photo.name)
+    assert [photo.name for photo in photos] == ["1.jpg", "2.jpg", "4.jpg", "5.jpg"]
     assert [item.image for item in data.skipped] == ["3.jpg"]
-    assert named(data, data.training[0])[0] == ("clock", ["green", "tall"])
+    assert named(data, photos[0])[0] == ("clock", ["green", "tall"])
 
 
 def test_leaving_out_goes_by_coco_id_flickr_id_and_name_but_not_by_genomes_id():
@@ -82,27 +85,50 @@ def test_photos_are_found_in_subfolders_and_bad_ones_are_listed(tmp_path):
     (images / "3.png").write_bytes((images / "3.png").read_bytes()[:90])
     (images / "4.png").unlink()
     data = load(tmp_path)
-    assert [photo.name for photo in data.training] == ["0.png", "1.png", "5.png"]
+    assert {photo.name for photo in data.training + data.validation} == {"0.png", "1.png", "5.png"}
     assert [item.image for item in data.skipped] == ["2.png", "3.png", "4.png"]
     assert "80×128" in data.skipped[0].reason and "not found" in data.skipped[2].reason
 
 
-def test_what_is_scored_depends_on_the_size_of_the_set(tmp_path):
-    draw_set(tmp_path, 100)
+@pytest.mark.parametrize(("count", "held_out"), [(100, 5), (99, 5), (2, 1)])
+def test_a_twentieth_is_held_out_of_a_set_of_any_size(tmp_path, count, held_out):
+    draw_set(tmp_path, count)
     data = load(tmp_path)
-    assert (data.scored_on, len(data.training), len(data.validation)) == ("held-out", 95, 5)
-    assert len({photo.name for photo in data.training + data.validation}) == 100
-    few = load(tmp_path, leave_out=frozenset({"0.png"}))
-    assert (few.scored_on, len(few.training), few.validation) == ("training", 99, few.training)
+    assert (data.scored_on, len(data.validation)) == ("held-out", held_out)
+    assert len({photo.name for photo in data.training + data.validation}) == count
+    assert len(data.training) == count - held_out
 
 
-def test_validation_classes_are_matched_by_name(tmp_path, caplog):
+def test_no_copy_of_a_validation_photo_is_trained_on(tmp_path):
+    content = draw_set(tmp_path, 4)
+    with pytest.raises(InputError, match="No photo is left to train on"):
+        load(tmp_path, val_annotations=tmp_path / "instances.json")
+    (copies := tmp_path / "copies").mkdir()
+    shutil.copy(tmp_path / "images/0.png", copies / "other.png")
+    content["images"] = [content["images"][0] | {"file_name": "other.png"}]
+    del content["annotations"][2:]
+    data = load(tmp_path, val_annotations=write(tmp_path / "v.json", content), val_images=copies)
+    assert [photo.name for photo in data.training] == ["1.png", "2.png", "3.png"]
+
+
+def test_a_run_that_began_by_scoring_its_training_photos_resumes_and_says_so(tmp_path):
+    draw_set(tmp_path, 4)
+    data = load(tmp_path)
+    photos = sorted(data.training + data.validation, key=lambda photo: photo.name)
+    record = replace(data, training=photos, validation=photos).describe()
+    resumed = load(tmp_path, record["annotations"])
+    assert (resumed.describe(), resumed.scored_on) == (record, "training")
+    assert load(tmp_path, data.describe()["annotations"]).scored_on == "held-out"
+
+
+def test_validation_classes_are_matched_by_name(tmp_path):
     content = draw_set(tmp_path, 3)
+    first = read_annotations(tmp_path / "instances.json").photos[0]
+    del content["images"][1:], content["annotations"][2:]
     content["categories"] = [{"id": 3, "name": "square"}, {"id": 7, "name": "disc"}]
     data = load(tmp_path, val_annotations=write(tmp_path / "val.json", content))
-    for trained, scored in zip(data.training, data.validation, strict=True):
-        assert (scored.labels == 1 - trained.labels).all()
-    assert "3 of the validation photos are also trained on" in caplog.text
+    assert (data.validation[0].labels == 1 - first.labels).all()
+    content["annotations"][0]["category_id"] = 3
     content["categories"][0]["name"] = "star"
     with pytest.raises(InputError, match="not trained: 'star'"):
         load(tmp_path, val_annotations=write(tmp_path / "val.json", content))
