@@ -1,4 +1,4 @@
-"""What every view offers. To add one, write a module with `load(request)` and register it."""
+"""What every view offers. A built-in one is a module with `load(request)`, in the registry."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -123,7 +123,7 @@ class View(ABC):
     batch_size: int = 16
     takes_int8: bool = False
     """Whether it may run in int8. A plain backbone's features would fall too far from fp32's."""
-    cpu_defaults_to_fp32: bool = False
+    defaults_to_fp32: bool = False
     """This is true for weights that have not been tested in lower precision."""
     class_names: Sequence[str] = ()
     attribute_names: Sequence[str] = ()
@@ -134,11 +134,7 @@ class View(ABC):
 
     def precision(self, hardware: Hardware) -> torch.dtype:
         """Return the precision that this view should run in, in a job on this hardware."""
-        if (
-            self.cpu_defaults_to_fp32
-            and hardware.default_precision
-            and hardware.device.type == "cpu"
-        ):
+        if self.defaults_to_fp32 and hardware.default_precision:
             return torch.float32
         return hardware.dtype if self.takes_int8 else float_type(hardware.dtype)
 

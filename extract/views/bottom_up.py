@@ -7,12 +7,14 @@ from extract.detectors.lxmert_rcnn import LxmertRCNN
 from extract.views.base import View, ViewRequest
 from extract.views.published import Published, PublishedView
 
+_PAGE = "https://github.com/MILVLG/bottom-up-attention.pytorch"
 _SHARE = "https://awma1-my.sharepoint.com/:u:/g/personal/yuz_l0_tn"
 
 DETECTORS = {
     "r101": Published(
         network=partial(CaffeRCNN, (3, 4, 23, 3), pre_activation=False),
         url=f"{_SHARE}/EaXvCC3WjtlLvvEfLr3oa8UBLA21tcLh4L8YLbYXl6jgjg?download=1",
+        page=_PAGE,
         resize_method="opencv-bilinear",
         rank=80,
         has_names=True,
@@ -20,6 +22,7 @@ DETECTORS = {
     "r152": Published(
         network=partial(CaffeRCNN, (3, 8, 36, 3), pre_activation=True),
         url=f"{_SHARE}/ETDgy4bY0xpGgsu5tEMzgLcBQjAwpnkKkltNTtPVuMj4GQ?download=1",
+        page=_PAGE,
         resize_method="opencv-bilinear",
         rank=90,
         has_names=True,
@@ -27,6 +30,7 @@ DETECTORS = {
     "r101-lxmert": Published(
         network=partial(LxmertRCNN, (3, 4, 23, 3)),
         url="unc-nlp/frcnn-vg-finetuned",
+        page="https://github.com/airsplay/py-bottom-up-attention",
         resize_method="bilinear",
         rank=75,
         has_names=True,

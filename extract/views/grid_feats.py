@@ -13,6 +13,7 @@ DETECTORS = {
     "x101": Published(
         network=partial(GridRCNN, (3, 4, 23, 3)),
         url="https://dl.fbaipublicfiles.com/grid-feats-vqa/X-101/X-101.pth",
+        page="https://github.com/facebookresearch/grid-feats-vqa",
         resize_method="bilinear",
         rank=70,
         has_names=False,  # its order is that of its publishers' annotation files

@@ -37,6 +37,8 @@ class Published:
     network: Callable[[], TwoStageDetector]
     url: str
     """The address of its file, or the name of its repository on the Hugging Face hub."""
+    page: str
+    """The page on which its publishers list it."""
     resize_method: Method
     rank: int
     has_names: bool
@@ -48,7 +50,7 @@ class PublishedView(View):
     # Batching changes a convolution's last bits, which is enough to reorder tied proposals.
     batch_size = 1
     takes_int8 = True
-    cpu_defaults_to_fp32 = True
+    defaults_to_fp32 = True
     conversion: Mapping[str, Any] = {"fp32_layers": _HEADS, "winograd": True}
 
     def __init__(self, published: Published, request: ViewRequest) -> None:
@@ -138,7 +140,10 @@ def _regions(
 def _load(published: Published, request: ViewRequest) -> tuple[WeightsFile, TwoStageDetector]:
     name = request.name
     cached = cache_folder() / f"{name}.pth"
-    advice = f"If you have its publishers' file, put it at {cached} or pass --weights {name}=PATH."
+    advice = (
+        f"Its publishers offer it at {published.url} and list it at {published.page}. Once you "
+        f"have the file, put it at {cached} or pass --weights {name}=PATH."
+    )
 
     def read(path: Path) -> TwoStageDetector:
         with torch.device("meta"):  # no memory or time goes to weights that will be replaced

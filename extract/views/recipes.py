@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from importlib import metadata
 from pathlib import Path
 
 import torch
@@ -10,7 +9,7 @@ import torch
 from extract.store.manifest import ViewInfo
 from extract.store.recipe import GIVEN_BOXES, PRIMARY_BOXES, Recipe, RegionRule
 from extract.views.base import BoxRule, View, ViewRequest
-from extract.views.registry import is_view, load_view
+from extract.views.registry import find_plugin, is_built_in, is_view, load_view
 from multiview_core.errors import InputError
 from multiview_core.speed.hardware import Hardware
 from multiview_core.weights.search import WeightsFile, WeightsSearch
@@ -23,6 +22,8 @@ _PACKAGES = ("multiview-caption", "torch", "timm", "transformers", "detectron2",
 
 def describe_view(name: str, view: View, regions: RegionRule, hardware: Hardware) -> ViewInfo:
     """Record a view. `regions` is its own rule, or else `GIVEN_BOXES` or `PRIMARY_BOXES`."""
+    from importlib import metadata  # here, because captioning does without it
+
     versions = {}
     for package in _PACKAGES:
         for found in metadata.distributions(name=package):
@@ -35,6 +36,8 @@ def describe_view(name: str, view: View, regions: RegionRule, hardware: Hardware
         "device": hardware.device.type,
         "versions": versions,
     }
+    if not is_built_in(name) and (entry := find_plugin(name)) and entry.dist:
+        provenance["plugin"], versions[entry.dist.name] = entry.dist.name, entry.dist.version
     names = list(view.class_names), list(view.attribute_names)
     return ViewInfo(name, _recipe(view, regions), provenance, *names)
 
@@ -67,6 +70,11 @@ def rebuild_view(info: ViewInfo, weights: Path | None, device: torch.device) -> 
         raise InputError(
             f"The view {info.name} holds imported features, which cannot be computed from photos. "
             "Import the features of these photos, and pass that store as --features."
+        )
+    if (package := info.provenance.get("plugin")) and not is_view(info.name):
+        raise InputError(
+            f"The view {info.name} is a plug-in of the package {package!r:.100}, which is not "
+            "installed here."
         )
     recipe = info.recipe
     try:

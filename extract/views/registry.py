@@ -1,10 +1,10 @@
-"""Every view's name, and the module whose `load(request)` builds it. List a new view here."""
+"""Every view's name, and the module whose `load(request)` builds it, and the plug-ins."""
 
 import difflib
 import gc
 import importlib
 import importlib.util
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -12,8 +12,11 @@ from typing import TYPE_CHECKING
 from multiview_core.errors import InputError, JobError
 
 if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint, EntryPoints
+
     from extract.views.base import View, ViewRequest
 
+PLUGIN_GROUP = "multiview_caption.views"
 DEFAULT_VIEWS = ("detr-r50", "dinov2-s")
 
 # Each view's name and its module. A name that ends with a colon takes an argument. The views that
@@ -41,9 +44,7 @@ _DETECTRON2_VIEWS = {
     "d2:": "zoo",
     "run:": "trained",
 }
-_ALTERNATIVES = """These need only the Hugging Face hub, and work instead:
-  extract-features --backbones r101-lxmert         # a Visual Genome R-101
-  extract-features --backbones detr-r50,siglip2    # faster, and needs no detectron2"""
+_ARGUMENTS = {"d2:": "CONFIG", "run:": "DIR", "siglip2-merged:": "PAIRS"}
 
 
 def require_detectron2(purpose: str) -> None:
@@ -56,25 +57,51 @@ def require_detectron2(purpose: str) -> None:
         )
 
 
-def is_view(name: str) -> bool:
+def find_plugin(name: str) -> "EntryPoint | None":
+    """Look a name up among the installed plug-ins. A name is never itself imported."""
+    entries = _plugins().select(name=name)
+    if len(objects := {entry.value for entry in entries}) > 1:
+        raise InputError(
+            f"Several plug-ins are named {name}: {', '.join(sorted(objects))}. Keep only one."
+        )
+    return next(iter(entries), None)
+
+
+def _plugins() -> "EntryPoints":
+    from importlib.metadata import entry_points  # here, because built-in views do without it
+
+    return entry_points(group=PLUGIN_GROUP)
+
+
+def is_built_in(name: str) -> bool:
     prefix, colon, argument = name.partition(":")
     return prefix + colon in _PLAIN_VIEWS | _DETECTRON2_VIEWS and bool(colon) == bool(argument)
+
+
+def is_view(name: str) -> bool:
+    return is_built_in(name) or find_plugin(name) is not None
 
 
 def view_module(name: str) -> str:
     """Return the module that builds a view, or raise `InputError` if it cannot be built here."""
     entry = "".join(name.partition(":")[:2])
     views = _PLAIN_VIEWS | _DETECTRON2_VIEWS
-    if not is_view(name):
-        close = difflib.get_close_matches(name, [view for view in views if ":" not in view], 1)
-        hint = f" Did you mean {close[0]}?" if close else ""
-        raise InputError(f"There is no view {name!r}.{hint} The views are {_listed(views)}.")
-    if entry in _DETECTRON2_VIEWS:
-        require_detectron2(f"The view {name}")
-    return f"extract.views.{views[entry]}"
+    if is_built_in(name):
+        if entry in _DETECTRON2_VIEWS:
+            require_detectron2(f"The view {name}")
+        return f"extract.views.{views[entry]}"
+    if find_plugin(name):
+        return "extract.views.plugin"
+    names = [*views, *sorted(_plugins().names)]
+    close = difflib.get_close_matches(name, [view for view in names if ":" not in view], 1)
+    hint = f" Did you mean {close[0]}?" if close else ""
+    raise InputError(
+        f"There is no view {name!r}.{hint} The views are {_listed(names)}. If it is a plug-in, "
+        f"install the package that has the entry point {name!r} in {PLUGIN_GROUP}."
+    )
 
 
-def load_each(names: Iterable[str], load: Callable[[str], "View"]) -> dict[str, "View"]:
+def load_each(names: Sequence[str], load: Callable[[str], "View"]) -> dict[str, "View"]:
     """Load views, and tell in one error of all the publishers' files that cannot be downloaded."""
     views, missing = {}, []
     for name in names:
@@ -83,7 +110,16 @@ def load_each(names: Iterable[str], load: Callable[[str], "View"]) -> dict[str, 
         except JobError as error:
             missing.append(str(error))
     if missing:
-        raise JobError("\n".join([*missing, _ALTERNATIVES]))
+        genome, fast = (
+            ",".join(dict.fromkeys([*others, *views]))
+            for others in (["r101-lxmert"], ["detr-r50", "siglip2"])
+        )
+        advice = (
+            "Or repeat your command with one of these, which need only the Hugging Face hub:",
+            f"  --backbones {genome}  (a Visual Genome R-101)",
+            f"  --backbones {fast}  (faster)",
+        )
+        raise JobError("\n".join([*missing, *advice]))
     return views
 
 
@@ -118,12 +154,7 @@ def _load(module: ModuleType, request: "ViewRequest") -> "View":
     return view
 
 
-def _listed(views: dict[str, str]) -> str:
-    arguments = {
-        "d2:": "d2:CONFIG",
-        "run:": "run:DIR",
-        "timm:": "timm:NAME",
-        "hf:": "hf:NAME",
-        "siglip2-merged:": "siglip2-merged:PAIRS",
-    }
-    return ", ".join(arguments.get(name, name) for name in views)
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(
+        name + _ARGUMENTS.get(name, "NAME") if name.endswith(":") else name for name in names
+    )
