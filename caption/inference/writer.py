@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,12 +15,14 @@ from caption.decoding.beam import beam_search
 from caption.decoding.ensemble import EnsembleDecoder
 from caption.decoding.rules import MOST_HYPOTHESES, DecodingConfig, Hypothesis
 from caption.decoding.sampling import sample
-from caption.decoding.workers import side_by_side
+from caption.decoding.workers import parallel_map
 from caption.inference.device_check import check_device
-from caption.models.batches import to_device
+from caption.models.batches import RegionBatch, to_device
 from caption.models.interface import Captioner
+from caption.models.names import CUES
 from caption.saving.saved_model import SavedModel
 from caption.speed.inference import fast_copy
+from caption.text.pointers import spell
 from extract.store.record import Record
 from multiview_core.errors import InputError, JobError, is_out_of_memory
 from multiview_core.settings import checks
@@ -29,9 +31,17 @@ from multiview_core.speed.hardware import autocast
 log = logging.getLogger(__name__)
 
 DEFAULT_TOP_P = 0.4
+MOST_TAGS = 100
 
 Features = Sequence[Mapping[str, Record]]
 """One image's records by view, for each model."""
+
+
+class Found(NamedTuple):
+    """One image's captions, best first, and the names that their pointers stand for."""
+
+    hypotheses: list[Hypothesis]
+    names: list[str]
 
 
 @dataclass(frozen=True)
@@ -80,23 +90,33 @@ class CaptionWriter:
         check_device(device)
         self.models, self.device, self.dtype = models, device, dtype
         self.tokenizer = ours = models[0].spec.tokenizer
+        self.names = models[0].spec.names
         self._most_images = sys.maxsize
         for model in models[1:]:
             theirs = model.spec.tokenizer
             if (theirs.kind, theirs.vocabulary) != (ours.kind, ours.vocabulary):
-                sizes = " and ".join(f"{len(it.vocabulary):,} {it.kind}" for it in (ours, theirs))
+                sizes = " and ".join(
+                    f"{len(one.vocabulary):,} {one.kind}" for one in (ours, theirs)
+                )
                 raise InputError(
                     f"{models[0].path} and {model.path} have different vocabularies ({sizes}). "
                     "Train an ensemble's members with the same captions, tokenizer and min_count."
+                )
+            primaries = {one.spec.inputs.names[0] for one in (models[0], model)}
+            if model.spec.names.texts != self.names.texts or (ours.pointers and len(primaries) > 1):
+                raise InputError(
+                    f"{models[0].path} and {model.path} point at different names. Train an "
+                    "ensemble's members with the same --names and the same first view."
                 )
 
     @cached_property
     def networks(self) -> list[Captioner]:
         """The fast copies, made on first use so that a process that only plans packs no weights."""
-        return [
-            fast_copy(model.network, [view.width for view in model.spec.inputs.views], self.dtype)
-            for model in self.models
-        ]
+        return [fast_copy(model.network, self._widths(model), self.dtype) for model in self.models]
+
+    def _widths(self, model: SavedModel) -> list[int]:
+        widths = [view.width for view in model.spec.inputs.views]
+        return [*widths, widths[0] + CUES] if self.tokenizer.pointers else widths
 
     def decoding(self, options: SamplingOptions, **changes: Any) -> DecodingConfig:
         """Return the first model's own settings, with the changes that are not None."""
@@ -113,20 +133,52 @@ class CaptionWriter:
         self, images: Sequence[Features], config: DecodingConfig, options: SamplingOptions
     ) -> list[Caption]:
         captions = []
-        for found in self.search(images, config, options):
-            best, *others = (Caption(self.tokenizer.decode(tokens), p) for tokens, p, _ in found)
+        for found, names in self.find(images, config, options):
+            best, *others = (
+                Caption(self.tokenizer.decode(spell(self.tokenizer, tokens, names)), score)
+                for tokens, score, _ in found
+            )
             captions.append(Caption(best.text, best.score, tuple(others)))
         return captions
+
+    def tags(self, images: Sequence[Features], count: int) -> list[list[str]]:
+        """Return the `count` names that fit each image best, in that order."""
+        self.check_tags(count)
+        records = [features[0] for features in images]
+        return self.names.tags(self.models[0].spec.inputs.batch(records), count) if records else []
+
+    def check_tags(self, count: int) -> None:
+        if not self.names.texts:
+            raise InputError(
+                f"{self.models[0].path} has no names to take tags from. Use general, or a model "
+                "that was trained with --names."
+            )
+        if not 1 <= count <= MOST_TAGS:
+            raise InputError(f"--tags must be from 1 to {MOST_TAGS}, not {count}.")
+
+    def views(self, images: Sequence[Features]) -> tuple[list[list[RegionBatch]], list[list[str]]]:
+        """Return the views that each model reads, and the names that all of them point at."""
+        first, *others = (
+            model.spec.inputs.batch([features[number] for features in images])
+            for number, model in enumerate(self.models)
+        )
+        named, names = self.names.add_view(first)
+        return [views + named[len(first) :] for views in (first, *others)], names
 
     def search(
         self, images: Sequence[Features], config: DecodingConfig, options: SamplingOptions
     ) -> list[list[Hypothesis]]:
+        return [found.hypotheses for found in self.find(images, config, options)]
+
+    def find(
+        self, images: Sequence[Features], config: DecodingConfig, options: SamplingOptions
+    ) -> list[Found]:
         """Find each image's captions, in smaller batches from now on if memory runs out."""
         search = partial(self._search, self.networks, config, options)
-        found: list[list[Hypothesis]] = []
+        found: list[Found] = []
         while batch := images[len(found) :][: self._most_images]:
             try:
-                found += side_by_side(search, batch) if self.device.type == "cpu" else search(batch)
+                found += parallel_map(search, batch) if self.device.type == "cpu" else search(batch)
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error):
                     raise
@@ -146,26 +198,24 @@ class CaptionWriter:
         config: DecodingConfig,
         options: SamplingOptions,
         images: Sequence[Features],
-    ) -> list[list[Hypothesis]]:
+    ) -> list[Found]:
         tokenizer, device = self.tokenizer, self.device
-        hypotheses, steps = (
-            options.n_best if options.sample else config.beam,
-            config.steps(tokenizer),
-        )
-        with autocast(self.device, self.dtype):
-            decoders = []
-            for number, (model, network) in enumerate(zip(self.models, networks, strict=True)):
-                views = model.spec.inputs.batch([features[number] for features in images])
-                encoded = network.encode(to_device(views, self.device))
-                decoders.append(network.start(encoded, hypotheses, steps))
+        hypotheses = options.n_best if options.sample else config.beam
+        steps = config.steps(tokenizer)
+        views, names = self.views(images)
+        with autocast(device, self.dtype):
+            decoders = [
+                network.start(network.encode(to_device(own, device)), hypotheses, steps)
+                for network, own in zip(networks, views, strict=True)
+            ]
             decoder = decoders[0] if len(decoders) == 1 else EnsembleDecoder(decoders)
-            if not options.sample:
-                return beam_search(decoder, tokenizer, len(images), config, device, options.n_best)
-            draws = np.stack([_draws(features, options, steps) for features in images])
-            uniform = to_device(torch.from_numpy(draws), device)
-            return sample(
-                decoder, tokenizer, uniform, config, options.temperature, options.top_p or 1
-            )
+            if options.sample:
+                draws = np.stack([_draws(features, options, steps) for features in images])
+                uniform, top_p = to_device(torch.from_numpy(draws), device), options.top_p or 1
+                found = sample(decoder, tokenizer, uniform, config, options.temperature, top_p)
+            else:
+                found = beam_search(decoder, tokenizer, len(images), config, device, options.n_best)
+        return list(map(Found, found, names))
 
 
 def _draws(features: Features, options: SamplingOptions, steps: int) -> np.ndarray:

@@ -24,6 +24,10 @@ class KeyValues:
     """It broadcasts to [B, H, Q, S], and is true where attention is allowed."""
 
 
+Encoded = dict[tuple[str, int], KeyValues]
+"""All that a decoder needs of the images, by the label of the layer that reads it."""
+
+
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float, label: tuple[str, int]) -> None:
         """`label` is the kind and the block under which its weights go into `Maps`."""

@@ -6,6 +6,7 @@ N captions, T steps of the longest caption, W feature width.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -64,17 +65,10 @@ class RegionBatch:
         joined = (torch.from_numpy(np.concatenate(parts)) for parts in (features, boxes))
         return cls(next(joined), next(joined), Packing.of([len(part) for part in features]))
 
-    def part(self, start: int, stop: int) -> "RegionBatch":
-        """Return the images from `start` up to `stop`, with as many slots as before."""
+    def first_regions(self) -> Tensor:
+        """Return [B, W], each image's first region, which is its summary if the model reads one."""
         whole = self.packing
-        stop = min(stop, whole.images)
-        first, end = start * whole.slots, stop * whole.slots
-        packing = Packing(stop - start, whole.slots, None, None)
-        if whole.index is not None and whole.mask is not None:
-            first, end = torch.searchsorted(whole.index, torch.tensor([first, end])).tolist()
-            index = whole.index[first:end] - start * whole.slots
-            packing = replace(packing, index=index, mask=whole.mask[start:stop])
-        return RegionBatch(self.features[first:end], self.boxes[first:end], packing)
+        return self.features[whole.pack((torch.arange(whole.slots) == 0).expand(whole.images, -1))]
 
     def first_only(self, images: np.ndarray) -> "RegionBatch":
         """Leave the images that are marked in [B] with their first region alone."""
@@ -98,6 +92,8 @@ class CaptionBatch:
     """The P steps by image: all of an image's captions share a row."""
     lengths: tuple[tuple[int, ...], ...]
     """The steps of each image's captions, where the host can read them."""
+    image_of: Tensor
+    """[N], the image that each caption belongs to."""
 
     @classmethod
     def of(
@@ -116,6 +112,7 @@ class CaptionBatch:
             torch.from_numpy(targets),
             Packing.of(list(map(sum, lengths)), multiple),
             lengths,
+            torch.from_numpy(np.arange(len(images)).repeat(list(map(len, images)))),
         )
 
     @property
@@ -145,9 +142,8 @@ def to_device(batch: Batch, device: torch.device) -> Batch:
     """Move every tensor of a batch, or of a list of them, to `device`."""
     if device.type == "cpu":
         return batch
-    return _each_tensor(
-        pinned(batch, device), lambda it: it.to(device, non_blocking=device.type == "cuda")
-    )
+    move = partial(Tensor.to, device=device, non_blocking=device.type == "cuda")
+    return _each_tensor(pinned(batch, device), move)
 
 
 def _each_tensor(value: Any, change: Callable[[Tensor], Tensor]) -> Any:

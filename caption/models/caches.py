@@ -6,44 +6,44 @@ hypothesis is a mask over the slots. So reordering copies no key and no value.
 Shapes: B images, K hypotheses per image, H heads, S slots, E width of a head, V tokens.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from caption.models.attention import KeyValues
+from caption.models.attention import Encoded, KeyValues
 from caption.models.graphs import Replay, uses_graphs
 from caption.models.interface import Decoder
 
 Remember = Callable[[int, KeyValues], KeyValues]
 """Stores a block's keys and values of the newest words, and gives all that those words see."""
-Step = Callable[[Tensor, Tensor, Tensor, Sequence[KeyValues], Remember], tuple[Tensor, Tensor]]
-"""One step of a model. It takes words [B, K], their position, a state [B, K, ...] and each block's
-regions, and returns log-probabilities [B, K, V] and the next state."""
+Step = Callable[[Tensor, Tensor, Tensor, Encoded, Remember], tuple[Tensor, Tensor]]
+"""One step of a model. It takes words [B, K], their position, a state [B, K, ...] and the encoded
+images, and returns log-probabilities [B, K, V] and the next state."""
 
 
 _BLOCK = 16
 """Slots come in multiples of this, to which a GPU's fused attention would otherwise pad a mask."""
 
 
-def cached_decoder(step: Step, regions: Sequence[KeyValues], state: Tensor, steps: int) -> Decoder:
+def cached_decoder(step: Step, regions: Encoded, state: Tensor, blocks: int, steps: int) -> Decoder:
     kind = FixedDecoder if uses_graphs(state.device) else GrowingDecoder
-    return kind(step, regions, state, steps)
+    return kind(step, regions, state, blocks, steps)
 
 
 class _CachedDecoder(Decoder):
-    def __init__(self, step: Step, regions: Sequence[KeyValues], state: Tensor, steps: int) -> None:
+    def __init__(
+        self, step: Step, regions: Encoded, state: Tensor, blocks: int, steps: int
+    ) -> None:
         self.step, self.state = step, state
         self.allocate: Callable[[Tensor, tuple[int, ...]], Tensor] = Tensor.new_empty
-        self.regions = [
-            KeyValues(it.keys.contiguous(), it.values.contiguous(), it.mask) for it in regions
-        ]
+        self.regions = _changed(regions, Tensor.contiguous)
         self._owns_regions = False  # the caller may go on to score captions with them
         self.most_slots = state.shape[1] * steps
-        keys = regions[0].keys
+        keys = regions["guided", 0].keys
         images, heads, _, width = keys.shape
-        self.cache = keys.new_empty(len(regions), 2, images, heads, 0, width)
+        self.cache = keys.new_empty(blocks, 2, images, heads, 0, width)
         self.history = keys.new_zeros(*state.shape[:2], 0, dtype=torch.bool)  # [B, K, S]
         self.position = state.new_zeros((), dtype=torch.long)
 
@@ -57,15 +57,14 @@ class _CachedDecoder(Decoder):
 
     def _advance(self, words: Tensor, slots: Tensor | slice) -> Tensor:
         """Take one step. It changes the state in place, and reads none of it on the host."""
-        images, count = words.shape
+        count = words.shape[1]
         history, state = self.history[:, :count], self.state[:, :count]
         own = torch.eye(count, dtype=torch.bool, device=words.device)
-        _write(history, slots, own.expand(images, -1, -1))
+        history[:, :, slots] = own
 
         def remember(block: int, new: KeyValues) -> KeyValues:
             keys, values = self.cache[block]
-            _write(keys, slots, new.keys)
-            _write(values, slots, new.values)
+            keys[:, :, slots], values[:, :, slots] = new.keys, new.values
             return KeyValues(keys, values, history[:, None])
 
         scores, state[:] = self.step(words, self.position, state, self.regions, remember)
@@ -88,18 +87,16 @@ class _CachedDecoder(Decoder):
         self.history, self.state = kept(self.history), kept(self.state)
         self.cache = kept(self.cache.movedim(2, 0)).movedim(0, 2)
         take = kept if self._owns_regions else lambda tensor: tensor.index_select(0, images)
-        self.regions = [
-            KeyValues(take(it.keys), take(it.values), None if it.mask is None else take(it.mask))
-            for it in self.regions
-        ]
-        self._owns_regions = True
+        self.regions, self._owns_regions = _changed(self.regions, take), True
 
 
-def _write(target: Tensor, slots: Tensor | slice, new: Tensor) -> None:
-    if isinstance(slots, slice):
-        target[:, :, slots] = new
-    else:
-        target.index_copy_(2, slots, new)
+def _changed(regions: Encoded, change: Callable[[Tensor], Tensor]) -> Encoded:
+    return {
+        label: KeyValues(
+            change(x.keys), change(x.values), x.mask if x.mask is None else change(x.mask)
+        )
+        for label, x in regions.items()
+    }
 
 
 class GrowingDecoder(_CachedDecoder):
@@ -120,8 +117,10 @@ class FixedDecoder(_CachedDecoder):
 
     fixed = True
 
-    def __init__(self, step: Step, regions: Sequence[KeyValues], state: Tensor, steps: int) -> None:
-        super().__init__(step, regions, state, steps)
+    def __init__(
+        self, step: Step, regions: Encoded, state: Tensor, blocks: int, steps: int
+    ) -> None:
+        super().__init__(step, regions, state, blocks, steps)
         self._grow(self.most_slots)
         self.words = state.new_zeros(state.shape[:2], dtype=torch.long)
         self.replay = Replay(state.device)

@@ -20,7 +20,8 @@ class InputConfig:
     views: tuple[str, ...] = ()
     """The views that the model uses. By default, all of the store's."""
     primary: str | None = None
-    """The view whose regions the UMV encoder keeps. By default the store's primary, if used."""
+    """The view whose regions the UMV encoder keeps. By default the store's primary, if used. An
+    AMV store's primary may be named though it is not used, to accept its boxes."""
     max_regions: int = 100
     """A detector's best regions are kept up to this many. Grids and given boxes are never cut."""
     image_summary: bool = False
@@ -50,11 +51,13 @@ class ModelInputs:
         if not names:
             raise InputError(f"The store {store.path} is empty. Run extract-features first.")
         primary = config.primary or (store.primary if store.primary in names else names[0])
-        if primary not in names:
+        source = store.info(store.primary) if store.mode == "amv" else None
+        if primary not in names and not (source and source.name == primary):
             raise InputError(f"The primary {primary} is not among the views {', '.join(names)}.")
         names.sort(key=lambda name: name != primary)
-        source = store.info(store.primary) if store.mode == "amv" else None
         config = replace(config, views=tuple(names), primary=primary)
+        if len(names) == 1 and (independent := store.independent_info(names[0])):
+            return cls(config, (independent,), None)
         return cls(config, tuple(store.info(name) for name in names), source)
 
     @property
@@ -64,9 +67,22 @@ class ModelInputs:
     @property
     def aligned(self) -> bool:
         """Whether all views have the same boxes: pooled in AMV, or the cells of equal grids."""
-        first, *others = (view.recipe.get("regions", {}) for view in self.views)
-        equal_grids = first.get("rule") == "grid" and all(rule == first for rule in others)
+        first, *others = (view.recipe.grid for view in self.views)
+        equal_grids = first is not None and all(grid == first for grid in others)
         return self.box_source is not None or equal_grids
+
+    def require_independence(self) -> None:
+        """Refuse a single view that needs a detector for its boxes, unless `primary` names that."""
+        (view, *others), source = self.views, self.box_source
+        if others or view.imported or not source or not source.recipe.ranked:
+            return
+        if source.name != self.config.primary:
+            raise InputError(
+                f"In this AMV store {view.name} has the boxes of {source.name}, so the model would "
+                f"need {source.name} too. For a model of {view.name} alone, run extract-features "
+                f"--backbones {view.name} --out NEW. To keep these boxes, add --set "
+                f"primary={source.name}."
+            )
 
     def source_of(self, view: ViewInfo) -> ViewInfo:
         """Return the view that chose `view`'s regions."""
@@ -74,13 +90,14 @@ class ModelInputs:
 
     def grid(self, view: ViewInfo) -> tuple[int, int] | None:
         """Return the rows and columns of `view`'s regions, if they are the cells of a grid."""
-        regions = self.source_of(view).recipe.get("regions", {})
-        return tuple(regions["cells"]) if regions.get("rule") == "grid" else None
+        return self.source_of(view).recipe.grid
 
     def mismatch(self, store: FeatureStore, view: ViewInfo) -> str | None:
         """Say how the store's `view` differs from the one that the model learnt, if it does."""
         if view.name not in store.views:
             return f"it has no view {view.name}, only {', '.join(store.views)}"
+        if (independent := store.independent_info(view.name)) and not view.differences(independent):
+            return None
         ours = self.source_of(view)
         theirs = store.info(store.primary if store.mode == "amv" else view.name)
         if ours.name != theirs.name:
@@ -96,8 +113,7 @@ class ModelInputs:
     def regions(self, view: ViewInfo, record: Record) -> tuple[np.ndarray, np.ndarray]:
         """Return the features that the model reads, and their boxes as fractions of the image."""
         regions = record.regions
-        rule = self.source_of(view).recipe.get("regions", {}).get("rule", "detected")
-        kept = slice(self.config.max_regions if rule == "detected" else None)
+        kept = slice(self.config.max_regions if self.source_of(view).recipe.ranked else None)
         features = regions.features[kept]
         if regions.boxes is None or record.image_size is None:
             boxes = _WHOLE_IMAGE.repeat(len(features), axis=0)

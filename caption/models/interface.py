@@ -16,8 +16,9 @@ from caption.text.tokenizer import Tokenizer
 
 Maps = dict[tuple[str, int], Tensor]
 """Attention weights [B, heads, queries, keys], by kind and block. The kinds are `regions` (among
-the primary's regions), `view:I` (from those to view I's), `words` (among words) and `guided`
-(from words to regions)."""
+the primary's regions), `view:I` (from those to view I's), `words` (among words), `guided`
+(from words to regions), `added:I` (from words to the regions of view I, which was added) and
+`names` (from words to the photo's names)."""
 
 WINDOW = "window"
 """The one kind of `Maps` that is no attention: [B, 1, steps, 8], x and y of the four corners of
@@ -36,7 +37,7 @@ class Decoder(ABC):
     """The state of K partial captions for each of B images."""
 
     fixed = False
-    """Whether it is fastest if no image is dropped and nothing waits for its results."""
+    """True if steps replay as a CUDA graph, so that dropping an image or waiting costs time."""
 
     @abstractmethod
     def advance(self, words: Tensor) -> Tensor:
@@ -80,6 +81,8 @@ class Architecture(ABC):
     """The settings that may change when a saved model is trained further."""
     needs_grid: ClassVar[bool] = False
     """Whether it reads only whole grids, and so cannot learn from a sentence's one vector."""
+    points: ClassVar[bool] = False
+    """Whether it can read names as a last view, and score the tokenizer's pointers."""
 
     word_width: int | None
     """The trainer sets this to the width of GloVe's vectors, if it uses them."""

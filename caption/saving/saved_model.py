@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from torch import Tensor
 from caption.decoding.rules import DecodingConfig
 from caption.models.inputs import InputConfig, ModelInputs
 from caption.models.interface import Architecture, Captioner
-from caption.saving.architectures import ARCHITECTURES
+from caption.models.names import POINTERS, Names
+from caption.saving.architectures import ARCHITECTURES, find_architecture
 from caption.text.kinds import TOKENIZERS
 from caption.text.tokenizer import Tokenizer
 from extract.store.manifest import ViewInfo
@@ -23,8 +24,8 @@ from multiview_core.files.atomic import write_bytes, write_json
 from multiview_core.files.text import read_versioned
 from multiview_core.settings import fields
 
-FORMAT_VERSION = 2
-"""Format 1 names no tokenizer, and all of its models have `words`."""
+FORMAT_VERSION = 3
+NAME_VECTORS = "name_vectors"
 SPEC_NAME, WEIGHTS_NAME = "model.json", "model.safetensors"
 
 
@@ -41,10 +42,15 @@ class ModelSpec:
     tokenizer: Tokenizer
     decoding: DecodingConfig
     """The settings that the model was validated with, which are its defaults."""
+    names: Names = field(default_factory=Names)
+    """Their vectors are kept with the weights, so `read` leaves those out."""
 
     def build(self) -> Captioner:
         widths = [view.width for view in self.inputs.views]
-        return self.architecture.build(widths, self.tokenizer)
+        network = self.architecture.build(widths, self.tokenizer)
+        if self.names.texts:
+            network.register_buffer(NAME_VECTORS, self.names.vectors.clone())
+        return network
 
     def write(self, folder: Path) -> None:
         source = self.inputs.box_source
@@ -58,6 +64,7 @@ class ModelSpec:
             "box_source": source and source.to_json(),
             "tokenizer": self.tokenizer.kind,
             "vocabulary": self.tokenizer.vocabulary,
+            "names": list(self.names.texts),
         }
         write_json(folder / SPEC_NAME, content)
 
@@ -70,12 +77,10 @@ class ModelSpec:
                 f"{folder} is not a model: it {what}. Make one with caption-train, or name general "
                 "or starter."
             )
-        content = read_versioned(path, FORMAT_VERSION)
+        content = _migrated(read_versioned(path, FORMAT_VERSION))
+        architecture = find_architecture(str(content.get("architecture")))
         try:
-            if content["architecture"] not in ARCHITECTURES:
-                raise InputError(f"This release has no architecture {content['architecture']}.")
-            kind = content["tokenizer"] if content["format_version"] > 1 else "words"
-            if kind not in TOKENIZERS:
+            if (kind := content["tokenizer"]) not in TOKENIZERS:
                 raise InputError(f"This release has no tokenizer {kind}.")
             source = content["box_source"]
             inputs = ModelInputs(
@@ -83,16 +88,27 @@ class ModelSpec:
                 tuple(ViewInfo.from_json(view, path) for view in content["views"]),
                 source and ViewInfo.from_json(source, path),
             )
+            names = [*map(str, content["names"])]
             return cls(
-                fields.build(ARCHITECTURES[content["architecture"]], content["settings"]),
+                fields.build(architecture, content["settings"]),
                 inputs,
-                TOKENIZERS[kind](map(str, content["vocabulary"])),
+                TOKENIZERS[kind](map(str, content["vocabulary"]), POINTERS if names else 0),
                 fields.build(DecodingConfig, content["decoding"]),
+                Names(names),
             )
         except InputError as error:
             raise InputError(f"{path} is damaged, or from a later release. {error}") from error
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"{path} is damaged ({error!r}).") from error
+
+
+def _migrated(content: dict[str, Any]) -> dict[str, Any]:
+    """Bring `model.json` to the current format. Format 2 added the tokenizer, and 3 the names."""
+    if content["format_version"] < 2:
+        content = content | {"tokenizer": "words"}
+    if content["format_version"] < 3:
+        content = content | {"names": []}
+    return content
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +127,12 @@ class SavedModel:
                 "caption-train again to continue it."
             )
         tensors = {name: tensor.float() for name, tensor in read_tensors(path)[0].items()}
+        if count := len(spec.names.texts):
+            vectors = tensors.get(NAME_VECTORS, torch.zeros(0)).to(torch.int8)
+            if count < POINTERS or vectors.shape != (count, spec.inputs.views[0].width):
+                raise InputError(f"{path} lacks vectors for the {count:,} names of {SPEC_NAME}.")
+            spec = replace(spec, names=Names(spec.names.texts, vectors))
+            tensors[NAME_VECTORS] = vectors
         with torch.device("meta"):
             network = spec.build()
         try:
@@ -121,8 +143,9 @@ class SavedModel:
         return cls(folder, spec, network.to(device).eval().requires_grad_(False))
 
     def fingerprint(self) -> str:
-        """Return a hash of the vocabulary and the weights, which identifies the model."""
-        digest = hashlib.sha256("\0".join(self.spec.tokenizer.vocabulary).encode(errors="replace"))
+        """Return a hash of the vocabulary, names and weights, which identifies the model."""
+        entries = [*self.spec.tokenizer.vocabulary, *self.spec.names.texts]
+        digest = hashlib.sha256("\0".join(entries).encode(errors="replace"))
         for _, tensor in sorted(self.network.state_dict().items()):
             digest.update(tensor.cpu().contiguous().numpy().data)
         return digest.hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""The speed pass for captioners. Shapes: P packed rows, D width."""
+"""The speed pass for captioners."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from caption.models.attention import Attention, KeyValues
+from caption.models.attention import Attention, Encoded
 from caption.models.batches import RegionBatch, to_device
-from caption.models.interface import Captioner, Decoder, Maps
+from caption.models.interface import Captioner, Decoder
 from caption.models.transformer import MultimodalTransformer
 from caption.models.words import LstmOrder
 from caption.speed.memory import Recycler
@@ -20,10 +20,6 @@ from multiview_core.speed import onednn
 from multiview_core.speed.conversion import Converter, speed_up
 from multiview_core.speed.linear import Int8Linear
 from multiview_core.speed.recognition import Mlp
-
-CACHED_VALUES = 800 * 512
-"""A CPU encodes images in groups with about this many values, P × D, which stay in its cache.
-More than two threads get more, so that each has enough to do."""
 
 
 def fast_copy(network: Captioner, widths: Sequence[int], dtype: torch.dtype) -> Captioner:
@@ -34,14 +30,16 @@ def fast_copy(network: Captioner, widths: Sequence[int], dtype: torch.dtype) -> 
 
 
 def _probe(widths: Sequence[int], network: Captioner) -> Tensor:
-    """Decode two steps for an image with two random regions."""
+    """Decode two steps for an image with two random regions in each view."""
     generator, device = np.random.default_rng(0), network.embedding.weight.device
     boxes = np.array([[0, 0, 0.1, 0.1], [0.9, 0.9, 1, 1]], np.float32)
     features = (generator.normal(size=(2, width)).astype(np.float16) for width in widths)
     views = to_device([RegionBatch.of([x], [boxes]) for x in features], device)
     decoder = network.start(network.encode(views), 1, 2)
     tokens = 0, network.embedding.num_embeddings - 1
-    scores = torch.cat([decoder.advance(torch.tensor([[it]], device=device)) for it in tokens])
+    scores = torch.cat(
+        [decoder.advance(torch.tensor([[token]], device=device)) for token in tokens]
+    )
     return scores - scores.mean(dim=-1, keepdim=True)
 
 
@@ -91,26 +89,11 @@ class _CaptionerConverter(Converter):
 
 
 class _CpuTransformer(MultimodalTransformer):
-    """It encodes a few images at a time, and keeps its caches' memory for the next batch."""
+    """It keeps its caches' memory for the next batch."""
 
     allocate: Recycler
 
-    def encode(self, views: Sequence[RegionBatch], maps: Maps | None = None) -> list[KeyValues]:
-        whole = views[0].packing
-        values = CACHED_VALUES * max(1, torch.get_num_threads() // 2)
-        group = max(1, values // (whole.slots * self.config.width))
-        if maps is not None or group >= whole.images:
-            return super().encode(views, maps)
-        for start in range(0, whole.images, group):
-            found = super().encode([view.part(start, start + group) for view in views])
-            if start == 0:
-                keys = found[0].keys
-                joined = self.allocate(keys, (len(found), 2, whole.images, *keys.shape[1:]))
-            for pair, block in zip(joined[:, :, start : start + group], found, strict=True):
-                pair[0], pair[1] = block.keys, block.values
-        return [KeyValues(keys, values, whole.mask) for keys, values in joined]
-
-    def start(self, encoded: list[KeyValues], hypotheses: int, steps: int) -> Decoder:
+    def start(self, encoded: Encoded, hypotheses: int, steps: int) -> Decoder:
         decoder: Any = super().start(encoded, hypotheses, steps)
         decoder.allocate = self.allocate
         return decoder

@@ -147,24 +147,4 @@ class CpuAttention(Attention):
         few = queries.shape[2] <= FEW_QUERIES
         if not (queries.is_cpu and (dropout or few or queries.dtype == torch.bfloat16)):
             return super().attend(queries, attended, dropout)
-        weights = drop(scores(queries, attended).softmax(-1), dropout)
-        if few and not torch.is_grad_enabled():
-            return _weighted_sums(weights, attended.values)
-        return weights @ attended.values
-
-
-def _weighted_sums(weights: Tensor, values: Tensor) -> Tensor:
-    """Return `weights @ values`. Matrix libraries are slow on so few rows, and this is not."""
-    images, heads, queries, slots = weights.shape
-    rows, starts = _bags(images * heads, queries, slots)
-    sums = F.embedding_bag(
-        rows, values.flatten(0, 2), starts, mode="sum", per_sample_weights=weights.flatten()
-    )
-    return sums.unflatten(0, (images, heads, queries))
-
-
-@lru_cache(maxsize=8)
-def _bags(matrices: int, queries: int, slots: int) -> tuple[Tensor, Tensor]:
-    rows = torch.arange(matrices * slots, dtype=torch.int32).view(matrices, 1, slots)
-    rows = rows.expand(-1, queries, -1).reshape(-1).contiguous()
-    return rows, torch.arange(0, len(rows), slots, dtype=torch.int32)
+        return drop(scores(queries, attended).softmax(-1), dropout) @ attended.values

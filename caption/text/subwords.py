@@ -27,8 +27,8 @@ _RESERVED = ["<boundary>", "<unknown>", *(f"<0x{byte:02X}>" for byte in range(25
 class Subwords(Tokenizer):
     kind, lossless, first = "subwords", True, len(_RESERVED)
 
-    def __init__(self, vocabulary: Iterable[str] = ()) -> None:
-        super().__init__(vocabulary)
+    def __init__(self, vocabulary: Iterable[str] = (), pointers: int = 0) -> None:
+        super().__init__(vocabulary, pointers)
         # These scores choose the split with the fewest pieces, and then with the commonest.
         pieces = enumerate([*_RESERVED, *self.vocabulary], 1)
         scored = [(piece, -100 - math.log(rank)) for rank, piece in pieces]

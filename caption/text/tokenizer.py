@@ -40,8 +40,9 @@ class Tokenizer(ABC):
     first = 2
     """The token of `vocabulary[0]`. Of the tokens before it, only the boundary is ever written."""
 
-    def __init__(self, vocabulary: Iterable[str] = ()) -> None:
-        self.vocabulary = list(vocabulary)
+    def __init__(self, vocabulary: Iterable[str] = (), pointers: int = 0) -> None:
+        """`pointers` more tokens follow the vocabulary's, and each counts as one word."""
+        self.vocabulary, self.pointers = list(vocabulary), pointers
         self.numbers = {entry: number for number, entry in enumerate(self.vocabulary, self.first)}
         if len(self.numbers) < len(self.vocabulary):
             raise ValueError("a vocabulary cannot hold an entry twice")
@@ -84,11 +85,12 @@ class Tokenizer(ABC):
     def roles(self) -> list[Role]:
         unknown = Role(counts=True, spaced=True)
         special = [unknown if token == self.unknown else Role() for token in range(self.first)]
-        return [*special, *map(self.role, self.vocabulary)]
+        pointers = (Role(f"\0{k}", counts=True, spaced=True) for k in range(self.pointers))
+        return [*special, *map(self.role, self.vocabulary), *pointers]
 
-    def extended(self, entries: Iterable[str]) -> Self:
+    def extended(self, entries: Iterable[str], pointers: int = 0) -> Self:
         """Return a tokenizer with these entries too, in which every old token keeps its number."""
-        return type(self)(dict.fromkeys([*self.vocabulary, *entries]))
+        return type(self)(dict.fromkeys([*self.vocabulary, *entries]), pointers)
 
     def encode(self, text: str) -> list[int]:
         return [token for chunk in self.split(text) for token in self.encode_chunk(chunk)]

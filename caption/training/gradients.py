@@ -57,6 +57,7 @@ class Gradients:
                 self.module,
                 process_group=processes.group_for(self.device),
                 gradient_as_bucket_view=True,
+                broadcast_buffers=False,  # none of them changes
             )
             self._unshared = self.module.no_sync  # type: ignore[assignment]
 

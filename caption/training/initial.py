@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from caption.models.interface import Captioner
-from caption.saving.saved_model import ModelSpec, SavedModel, architecture_name
+from caption.saving.saved_model import NAME_VECTORS, ModelSpec, SavedModel, architecture_name
 from caption.training.settings import Settings
 from caption.training.text import Vectors
 from extract.store.store import FeatureStore
@@ -18,7 +18,10 @@ MOST_PARAMETERS = 4_000_000_000
 
 
 def inherit_settings(initial: SavedModel, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the model's settings with the chosen ones, and refuse those that cannot change."""
+    """Return the model's settings with the chosen ones, and refuse those that cannot change.
+
+    Views that are chosen beside the model's own become added views.
+    """
     spec = initial.spec
     architecture = {"architecture": architecture_name(spec.architecture)}
     inherited = architecture | asdict(spec.architecture) | asdict(spec.inputs.config)  # type: ignore[call-overload]
@@ -26,6 +29,11 @@ def inherit_settings(initial: SavedModel, chosen: Mapping[str, Any]) -> dict[str
     same = chosen.items() >= architecture.items() or "architecture" not in chosen
     asked = Settings.of({**inherited, **chosen}).flat() if same else chosen
     adjustable = *spec.architecture.adjustable, "max_regions", "summary_only"
+    old, views = spec.inputs.config.views, asked.get("views", ())
+    if "added_views" in inherited and set(views) > set(old):
+        added = tuple(view for view in views if view not in old)
+        grown = {"views": old + added, "added_views": inherited["added_views"] + len(added)}
+        inherited, asked, chosen = inherited | grown, {**asked, **grown}, {**chosen, **grown}
     for name, value in inherited.items():  # the architecture is the first
         if asked[name] != value and name not in adjustable:
             raise InputError(f"{initial.path} has {name}={value}, which --init cannot change.")
@@ -55,9 +63,12 @@ def initial_network(spec: ModelSpec, vectors: Vectors, initial: SavedModel | Non
     table = network.embedding.weight
     if initial:
         table.mul_(initial.network.embedding.weight.std() / table.std())
+        weights = network.state_dict()
         for name, old in initial.network.state_dict().items():
+            if name == NAME_VECTORS:
+                continue
             # Only tensors with a row for each token have grown, and old tokens keep their rows.
-            new = network.state_dict()[name]
+            new = weights[name]
             if new.data_ptr() != table.data_ptr() and len(new) > len(old):
                 new[len(old) :] = old.mean(dim=0)
             new[: len(old)] = old

@@ -11,6 +11,7 @@ import torch
 from caption.models.batches import TRAINING_MULTIPLE, CaptionBatch, RegionBatch, pinned, to_device
 from caption.models.inputs import read_records
 from caption.saving.saved_model import ModelSpec
+from caption.text.pointers import point
 from caption.training.corpus import EncodedCorpus
 from caption.training.microbatches import Microbatch
 from caption.training.region_dropout import RegionDropout
@@ -29,6 +30,8 @@ class Batch:
     microbatch: Microbatch
     views: list[RegionBatch]
     captions: CaptionBatch
+    names: Sequence[Sequence[str]] = ()
+    """The names that each image's pointers stand for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +51,18 @@ class Loader:
             inputs, limit = self.spec.inputs, self.spec.decoding.max_length
             keys = [self.corpus.keys[i] for i in microbatch.images]
             records = [self._read(key, microbatch.seed) for key in keys]
-            targets = [self.corpus.targets(i, limit) for i in microbatch.images]
-            captions = CaptionBatch.of(targets, self.spec.tokenizer.boundary, TRAINING_MULTIPLE)
             views = dropout.batch(microbatch, records) if dropout else inputs.batch(records)
             if self.sentences:
                 chosen = self.sentences.by_summary(keys, microbatch.seed, microbatch.rows)
                 views = [view.first_only(chosen) for view in views]
-            return pinned(Batch(microbatch, views, captions), self.device)
+            views, names = self.spec.names.add_view(views)
+            tokenizer = self.spec.tokenizer
+            targets = [
+                [point(tokenizer, tokens, own) for tokens in self.corpus.targets(image, limit)]
+                for image, own in zip(microbatch.images, names, strict=True)
+            ]
+            captions = CaptionBatch.of(targets, tokenizer.boundary, TRAINING_MULTIPLE)
+            return pinned(Batch(microbatch, views, captions, tuple(names)), self.device)
 
         threads = 1 if self.device.type == "cpu" else min(4, usable_cores())
         for batches in read_ahead(

@@ -18,6 +18,7 @@ from caption.decoding.sampling import sample
 from caption.models.batches import TRAINING_MULTIPLE, CaptionBatch, to_device
 from caption.models.interface import Captioner
 from caption.speed.cross_entropy import cross_entropy
+from caption.text.pointers import spell
 from caption.training.corpus import EncodedCorpus
 from caption.training.loading import Batch
 from caption.training.microbatches import Microbatch
@@ -95,7 +96,7 @@ class SelfCritical:
         with torch.no_grad():
             written = self.write(network, encoded, batch.microbatch, seed, device)
         samples = [captions[:count] for captions in written]
-        rewards, baselines = np.hsplit(self.reward(batch.microbatch.images, written), [count])
+        rewards, baselines = np.hsplit(self._rewards(batch, written), [count])
         if self.config.baseline == "mean":
             baselines = (rewards.sum(axis=1, keepdims=True) - rewards) / (count - 1)
         torch.clear_autocast_cache()  # weights that were cast without gradients would get none
@@ -115,6 +116,14 @@ class SelfCritical:
         reward = torch.tensor(rewards.mean(), dtype=torch.float32, device=device)
         losses = {"loss": sum(scored.losses.values(), loss), **scored.losses}
         return Outcome(len(captions.targets), losses, {"reward": reward})
+
+    def _rewards(self, batch: Batch, written: list[list[Hypothesis]]) -> np.ndarray:
+        if self.tokenizer.pointers:
+            written = [
+                [one._replace(tokens=spell(self.tokenizer, one.tokens, names)) for one in captions]
+                for captions, names in zip(written, batch.names, strict=True)
+            ]
+        return self.reward(batch.microbatch.images, written)
 
     def write(
         self,

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,14 @@ import torch
 from caption.data import CaptionFiles
 from caption.models.inputs import ModelInputs
 from caption.models.interface import Architecture, Captioner
+from caption.models.names import POINTERS, read_names
 from caption.saving.saved_model import ModelSpec, SavedModel
 from caption.text.kinds import TOKENIZERS
 from caption.text.scoring import announce_unspaced
 from caption.training.corpus import Corpus
 from caption.training.initial import check_store, inherit_settings, initial_network
 from caption.training.loading import Loader
+from caption.training.names import learn_names
 from caption.training.presets import PRESETS, choose_preset
 from caption.training.sentences import Sentences, TextVectors, read_sentences
 from caption.training.settings import Settings, read_config
@@ -30,6 +33,8 @@ from multiview_core.errors import InputError
 log = logging.getLogger(__name__)
 
 FINE_TUNE_BELOW = 3000
+WORKED_OUT = ("encoder", "added_views", "tokenizer", "max_length")
+"""A preset leaves these settings to the data, so a run that resumes keeps what it began with."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class TrainingRequest:
     """Files of sentences that have no photo."""
     init_name: str | None = None
     """What the model's card calls `init`."""
+    names: Sequence[Path] = ()
+    """Files of names that the model can point at."""
 
 
 @dataclass(frozen=True)
@@ -89,39 +96,51 @@ def plan_run(
 ) -> Plan:
     """Plan a new run, or the rest of the one whose settings are `stored`."""
     store, initial = FeatureStore(request.features), _load_initial(request)
-    texts = read_sentences(request.text)
+    texts, given_names = read_sentences(request.text), read_names(request.names)
     preset, chosen, splits = _choose(request, stored, store, initial, texts, device)
     settings = Settings.over(preset, chosen)
     inputs = ModelInputs.choose(store, settings.inputs)
     settings = replace(settings, inputs=inputs.config, model=settings.model.resolved(inputs))
-    _check(request, settings)
+    points = bool(given_names or (initial and initial.spec.names.texts))
+    _check(request, settings, points)
     if initial:
         check_store(initial, store)
+    elif not stored:
+        inputs.require_independence()
 
     glove = request.glove
     if glove is None and settings.words.embedding == "glove" and not initial:
         glove = suppliers.glove()
     kind = TOKENIZERS[settings.words.tokenizer]
     corpora = [Corpus(keys, splits.images, kind) for keys in (splits.training, splits.validation)]
-    tokenizer, vectors, settings = learn_tokenizer(corpora[0], settings, glove, initial)
+    tokenizer, vectors, settings = learn_tokenizer(
+        corpora[0], settings, glove, initial, POINTERS if points else 0
+    )
     training, validation = (corpus.encoded(tokenizer) for corpus in corpora)
-    length_given = "max_length" in _asked(request)[1] or _predates_tokenizers(stored)
+    length_given = "max_length" in _asked(request)[1] or _resumes(stored, preset)
     settings = limit_length(training, settings, None if length_given else preset)
     announce_unspaced(validation.texts)
 
     spec, sentences = ModelSpec(settings.model, inputs, tokenizer, settings.decoding), None
+    if points:
+        embed = partial(suppliers.text_vectors, inputs.views[0])
+        learnt = corpora[0].counts if initial and settings.training.epochs else {}
+        spec = replace(spec, names=learn_names(given_names, learnt, initial, embed))
     if texts:
         sentences = Sentences(texts, settings.sentences, store, inputs, suppliers.text_vectors)
     rows = store.table(inputs.names[0]).rows
     photos = [key for key in (*training.keys, *validation.keys) if key in rows]
     words: list[str | bytes] = [*tokenizer.vocabulary, *map(np.ndarray.tobytes, vectors.values())]
+    words += spec.names.texts
     data = {
         "captions or images": [corpus.digest() for corpus in corpora],
         "features": _features_digest(store, inputs, photos),
         "word vectors": _digest(words),
         "initial weights": initial and initial.fingerprint(),
     }
-    first, second = (Loader(store, it, spec, device, sentences) for it in (training, validation))
+    first, second = (
+        Loader(store, corpus, spec, device, sentences) for corpus in (training, validation)
+    )
     torch.default_generator.manual_seed(settings.training.seed)
     network = initial_network(spec, vectors, initial)
     return Plan(preset, settings, spec, data, first, second, network)
@@ -140,11 +159,11 @@ def _choose(
     chosen = inherit_settings(initial, asked) if initial else asked
     # A first reading of the settings finds typos early, and the views that select the images.
     wanted = Settings.over(preset or "small", chosen)
-    if _predates_tokenizers(stored) or wanted.words.embedding == "glove":
+    if wanted.words.embedding == "glove":
         chosen = {"tokenizer": "words"} | chosen
     views = ModelInputs.choose(store, wanted.inputs).names
     splits = Splits.read(request.captions, texts, store, views)
-    if texts:
+    if texts or request.names:
         chosen = {"image_summary": True} | chosen
     if not splits.training_photos and "summary_only" not in asked:
         chosen["summary_only"] = chosen["image_summary"]
@@ -155,6 +174,9 @@ def _choose(
             f"{len(splits.training):,}",
         )
     preset = preset or _default_preset(request, stored, wanted.model, len(splits.training), device)
+    if stored and _resumes(stored, preset):
+        kept = stored.keys() & wanted.flat().keys() & set(WORKED_OUT)
+        chosen = {name: stored[name] for name in kept} | chosen
     return preset, chosen, splits
 
 
@@ -164,9 +186,8 @@ def _asked(request: TrainingRequest) -> tuple[str | None, dict[str, Any]]:
     return preset, asked | ({"embedding": "glove"} if request.glove else {}) | {**request.settings}
 
 
-def _predates_tokenizers(stored: Mapping[str, Any] | None) -> bool:
-    """A run that was begun before there were two tokenizers goes on as it began."""
-    return stored is not None and "tokenizer" not in stored
+def _resumes(stored: Mapping[str, Any] | None, preset: str) -> bool:
+    return stored is not None and stored.get("preset") == preset
 
 
 def _load_initial(request: TrainingRequest) -> SavedModel | None:
@@ -192,7 +213,7 @@ def _default_preset(
     return preset
 
 
-def _check(request: TrainingRequest, settings: Settings) -> None:
+def _check(request: TrainingRequest, settings: Settings, points: bool) -> None:
     words, self_critical = settings.words, settings.self_critical.self_critical_epochs
     if not settings.training.epochs and not (request.init and self_critical):
         raise InputError("epochs=0 is for --init MODEL with self_critical_epochs above 0.")
@@ -200,6 +221,10 @@ def _check(request: TrainingRequest, settings: Settings) -> None:
         raise InputError("This architecture reads only grids, which --text and summary_only lack.")
     if request.text and not settings.inputs.image_summary:
         raise InputError("--text needs a model that reads the summary: image_summary=true.")
+    if points and not (settings.model.points and settings.inputs.image_summary):
+        raise InputError("--names needs architecture=transformer and image_summary=true.")
+    if points and words.tokenizer != "subwords":
+        raise InputError("--names needs a model that can spell any name: tokenizer=subwords.")
     if request.glove and words.embedding != "glove":
         raise InputError("--glove conflicts with embedding=random. Leave one of them out.")
     reads_glove = words.embedding == "glove" and (request.glove or not request.init)
@@ -214,7 +239,8 @@ def _features_digest(store: FeatureStore, inputs: ModelInputs, keys: Sequence[st
     """Hash the recipes and each image's content, which moving or compacting a store keeps."""
     parts: list[str | bytes] = []
     for view in inputs.views:
-        parts += [repr(view.recipe), repr(inputs.source_of(view).recipe)]
+        source = store.primary if store.mode == "amv" else view.name
+        parts += [repr(store.info(name).recipe.to_json()) for name in (view.name, source)]
         parts += [store.table(view.name).column(n, keys).tobytes() for n in ("digest", "regions")]
     return _digest(parts)
 

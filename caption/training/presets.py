@@ -6,6 +6,7 @@ from caption.models.interface import Architecture
 
 _SMALL: dict[str, Any] = {
     "tokenizer": "subwords",
+    "encoder": "added",
     "width": 256,
     "heads": 4,
     "encoder_blocks": 1,
@@ -77,7 +78,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "self_critical_epochs": 10,
     },
     "small": _SMALL,
-    "tiny": _SMALL | _FEW_IMAGES | {"decoder_blocks": 1},
+    "tiny": _SMALL | _FEW_IMAGES | {"encoder": "auto", "decoder_blocks": 1},
     "finetune": _SMALL
     | {
         "min_count": 1,

@@ -10,7 +10,7 @@ from typing import Any
 from caption.decoding.rules import DecodingConfig
 from caption.models.inputs import InputConfig
 from caption.models.interface import Architecture
-from caption.saving.architectures import ARCHITECTURES
+from caption.saving.architectures import ARCHITECTURES, find_architecture
 from caption.saving.saved_model import architecture_name
 from caption.training.corpus import WordConfig
 from caption.training.objectives import SelfCriticalConfig
@@ -41,7 +41,7 @@ class Settings:
         values = dict(values)
         kinds: dict[str, Any] = {part.name: part.type for part in fields_of(cls)}
         architecture = values.pop("architecture", DEFAULT_ARCHITECTURE)
-        kinds["model"] = _architecture(architecture)
+        kinds["model"] = find_architecture(str(architecture))
         owners = {field.name: part for part, kind in kinds.items() for field in fields_of(kind)}
         for name in values.keys() - owners.keys():
             if others := [other for other in ARCHITECTURES if name in _names(other)]:
@@ -77,16 +77,8 @@ class Settings:
         return values
 
 
-def _architecture(name: object) -> type[Architecture]:
-    if str(name) not in ARCHITECTURES:
-        raise InputError(
-            f"There is no architecture {str(name)!r}. Choose {', '.join(ARCHITECTURES)}."
-        )
-    return ARCHITECTURES[str(name)]
-
-
 def _names(architecture: object) -> set[str]:
-    return {field.name for field in fields_of(_architecture(architecture))}  # type: ignore[arg-type]
+    return {field.name for field in fields_of(find_architecture(str(architecture)))}  # type: ignore[arg-type]
 
 
 def read_config(config: str | Path | None) -> tuple[str | None, dict[str, Any]]:

@@ -24,7 +24,11 @@ Vectors = dict[str, np.ndarray]
 
 
 def learn_tokenizer(
-    corpus: Corpus, settings: Settings, glove: Path | None, initial: SavedModel | None
+    corpus: Corpus,
+    settings: Settings,
+    glove: Path | None,
+    initial: SavedModel | None,
+    pointers: int = 0,
 ) -> tuple[Tokenizer, Vectors, Settings]:
     """Return the tokenizer, GloVe's vectors for its new words, and settings with their width."""
     config = settings.words
@@ -58,7 +62,7 @@ def learn_tokenizer(
     if initial:
         old = len(known.vocabulary)
         log.info("Adding %d %s to the %d of %s.", len(new), known.kind, old, initial.path)
-    return known.extended(new), vectors, settings
+    return known.extended(new, pointers), vectors, settings
 
 
 def limit_length(corpus: EncodedCorpus, settings: Settings, preset: str | None) -> Settings:

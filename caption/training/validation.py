@@ -14,6 +14,7 @@ from caption.decoding.beam import beam_search
 from caption.metrics import Words
 from caption.metrics.cider import CiderD
 from caption.models.interface import Captioner
+from caption.text.pointers import spell
 from caption.text.scoring import tokenize
 from caption.training.distributed import ProcessGroup
 from caption.training.loading import Batch, Loader
@@ -87,7 +88,10 @@ class Validator:
         found = beam_search(
             decoder, tokenizer, len(batch.microbatch.images), config, self.loader.device
         )
-        return [tokenize(tokenizer.decode(best.tokens)) for best, *_ in found]
+        return [
+            tokenize(tokenizer.decode(spell(tokenizer, best.tokens, names)))
+            for (best, *_), names in zip(found, batch.names, strict=True)
+        ]
 
     def _cider(self, batches: Iterable[list[Words]]) -> np.ndarray:
         return 100 * self.cider.score(list(chain.from_iterable(batches)), self.images)

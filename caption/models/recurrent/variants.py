@@ -36,7 +36,7 @@ class StlConfig(RecurrentConfig, Architecture):
                 f"only {', '.join(grids)}{why}. Make a store with one: extract-features "
                 "--backbones dinov2-s (or r50, vgg16 or pixels) --out NEW"
             )
-        patches = [view.recipe.get("architecture", {}).get("patch") for view in inputs.views]
+        patches = [view.recipe.architecture.get("patch") for view in inputs.views]
         if len(grids) > 1 and (len(set(grids.values())) > 1 or any(patches)):
             raise InputError(
                 "The Recurrent Image Captioner reads one grid view, or several backbones with "

@@ -21,7 +21,9 @@ TRANSFORMERS = {
         TransformerConfig("umv", **SMALL | BEYOND_THE_PAPER),
         [5, 7, 3],
     ),
+    "added": (TransformerConfig("single", **SMALL, added_views=2), [5, 7, 3]),
 }
+UNALIGNED = ("umv", "added")
 GRID = 2, 3
 RIC = {"width": 16, "feature_width": 12, "reader_width": 5, "attention_width": 7}
 RIC |= {"steering_width": 6, "grid_rows": GRID[0], "grid_columns": GRID[1]}
@@ -66,6 +68,8 @@ class Case:
                 ("theta.weight", "kernel.weight", "window.weight", "posterior.weight")
             ):
                 weight.mul_(10)  # a window that moves, and codes that differ
+            if ".added." in name and name.endswith("output.weight"):
+                weight.normal_(0, 0.2)  # as if the added views had been trained
         self.generator = np.random.default_rng(self.seed)
 
     def image(self):
@@ -73,7 +77,7 @@ class Case:
         if self.kind in RECURRENT:
             return self._grid()
         counts = self.generator.integers(1, 8, len(self.widths))
-        if self.kind != "umv":
+        if self.kind not in UNALIGNED:
             counts[:] = counts[0]
         return [
             (

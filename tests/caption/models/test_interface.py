@@ -5,7 +5,14 @@ import torch
 from torch.testing import assert_close
 
 from caption.models.interface import WINDOW
-from tests.caption.models.captioners import BOUNDARY, KINDS, TRANSFORMERS, Case, caption_batch
+from tests.caption.models.captioners import (
+    BOUNDARY,
+    KINDS,
+    TRANSFORMERS,
+    UNALIGNED,
+    Case,
+    caption_batch,
+)
 
 
 @pytest.fixture(params=KINDS)
@@ -52,7 +59,7 @@ def test_region_order_changes_nothing(case):
     shuffled = []
     for image in images:
         orders = [case.generator.permutation(len(features)) for features, _ in image]
-        orders = orders if case.kind == "umv" else orders[:1] * len(orders)
+        orders = orders if case.kind in UNALIGNED else orders[:1] * len(orders)
         shuffled.append([(x[o], boxes[o]) for (x, boxes), o in zip(image, orders, strict=True)])
     captions = [[[2, 3, 4, 0]]] * 4
     assert_close(case.teacher_forced(shuffled, captions), case.teacher_forced(images, captions))
@@ -90,6 +97,7 @@ def test_attention_maps_are_distributions_over_real_regions(case):
     maps.pop((WINDOW, 0), None)
     if case.kind in TRANSFORMERS:
         encoder = {"view:1", "view:2"} if case.kind == "umv" else {"regions"}
+        encoder |= {"added:1", "added:2"} if case.kind == "added" else set()
         assert set(maps) == {(kind, n) for kind in encoder | {"words", "guided"} for n in range(2)}
         assert not maps["words", 0].triu(1).any()
     for weights in maps.values():

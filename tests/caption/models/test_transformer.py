@@ -34,7 +34,8 @@ def stock_block(kind, ours, attentions, norms):
 
 
 def decode_with_stock_layers(network, x, caption):
-    y = network.word_order(network.word_vectors(torch.tensor([[0, *caption[:-1]]])))
+    words = torch.tensor([[0, *caption[:-1]]])
+    y = network.word_order(network.word_vectors(words, {}, slice(None)))
     for block in network.decoder:
         attentions = {"self_attn": block.self_attention, "multihead_attn": block.guided_attention}
         norms = [block.self_norm, block.guided_norm]
@@ -60,7 +61,7 @@ def test_umv_follows_equations_12_and_13():
     case, caption = Case("umv", seed=3), [2, 5, 3, 0]
     network, image = case.network, case.image()
     x, *others = (
-        projection(network._joined([view]))[None]
+        projection(network._features([view]))[None]
         for projection, view in zip(network.projections, case.views([image]), strict=True)
     )
     for block in network.encoder:
@@ -79,6 +80,8 @@ def test_unknown_and_dropped_words_have_zero_vectors(word_width):
     )
     assert (network.embedding.weight is network.output.weight) == (word_width is None)
     words = torch.arange(9).repeat(200)
-    assert torch.equal(network.eval().word_vectors(words).any(dim=1), words != UNKNOWN)
-    read = network.train().word_vectors(words[words != UNKNOWN]).any(dim=1)
+    assert torch.equal(
+        network.eval().word_vectors(words, {}, slice(None)).any(dim=1), words != UNKNOWN
+    )
+    read = network.train().word_vectors(words[words != UNKNOWN], {}, slice(None)).any(dim=1)
     assert read.float().mean() == pytest.approx(0.7, abs=0.04)

@@ -10,13 +10,13 @@ from torch import nn
 from torch.testing import assert_close
 
 from caption.models.attention import KeyValues
-from caption.speed import inference, training
+from caption.speed import training
 from caption.speed.inference import fast_copy
 from caption.speed.memory import Recycler
 from caption.speed.training import CpuAttention, CpuLinear, drop, speed_up_training
 from multiview_core.speed import onednn
 from multiview_core.speed.hardware import autocast
-from tests.caption.models.captioners import KINDS, TRANSFORMERS, Case, caption_batch
+from tests.caption.models.captioners import KINDS, Case, caption_batch
 
 CAPTIONS = caption_batch([[[2, 3, 4, 0]]] * 5)
 
@@ -139,29 +139,12 @@ def test_plain_attention_equals_the_fused_kernel():
             )
 
 
-@pytest.mark.parametrize("kind", TRANSFORMERS)
-def test_encoding_in_groups_changes_nothing(kind, monkeypatch):
-    case = Case(kind)
-    views = case.views([case.image() for _ in range(5)])
-    expected, fast = (
-        scored_and_stepped(case.network, views),
-        fast_copy(case.network, case.widths, torch.float32),
-    )
-    monkeypatch.setattr(inference, "CACHED_VALUES", 2 * views[0].packing.slots * 16)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    groups = []
-    fast.encoder[0].register_forward_hook(lambda _, given, __: groups.append(given[1].images))
-    for _ in range(2):  # the second time, in used memory
-        assert_close(scored_and_stepped(fast, views), expected)
-    assert groups == [2, 2, 1] * 2
-
-
 def test_dropping_images_leaves_their_encoding_alone():
     case = Case("single")
-    encoded = [
-        replace(it, keys=it.keys.contiguous(), values=it.values.contiguous())
-        for it in case.encode([case.image() for _ in range(5)])
-    ]
+    encoded = {
+        label: replace(x, keys=x.keys.contiguous(), values=x.values.contiguous())
+        for label, x in case.encode([case.image() for _ in range(5)]).items()
+    }
     before, words = case.network.score(encoded, CAPTIONS).logits, torch.full((5, 2), 2)
     whole, cut = (case.network.start(encoded, 2, 20) for _ in range(2))
     images = torch.arange(5)
