@@ -19,6 +19,7 @@ class FileServer(ThreadingHTTPServer):
         self.honours_ranges = True
         self.statuses = []  # errors that answer the next requests
         self.cuts = []  # how many bytes the next answers send before hanging up
+        self.retry_after = {}  # the header that comes with each error
         self.ranges = []  # the Range header of each request so far
 
 
@@ -32,7 +33,8 @@ class Handler(BaseHTTPRequestHandler):
         if folder == "/private" and self.headers["Cookie"] != "a=b":
             return self.answer(403)
         if server.statuses or name not in server.files:
-            return self.answer(server.statuses.pop(0) if server.statuses else 404)
+            status = server.statuses.pop(0) if server.statuses else 404
+            return self.answer(status, server.retry_after)
         content, status = server.files[name], 200
         tag = f'"{zlib.crc32(content)}"'
         headers = {"ETag": tag, "Content-Type": server.content_type}
@@ -74,7 +76,7 @@ class HubHandler(Handler):
         revision, _, name = self.path.partition("/resolve/")[2].partition("/")
         commit = hub.main if revision == "main" else revision
         if name in hub.failing:
-            return self.answer(hub.failing[name])
+            return self.answer(hub.failing[name], hub.retry_after)
         if commit not in hub.commits:
             return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
         if (content := hub.commits[commit].get(name)) is None:

@@ -3,6 +3,7 @@
 import codecs
 import pickle
 import re
+import warnings
 from collections import OrderedDict
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
@@ -29,7 +30,7 @@ def read_checkpoint(path: Path) -> dict[str, torch.Tensor]:
     The format is told by content. Training state beside the model is left out.
     """
     if shards := checkpoint_files(path)[1:]:
-        return {name: it for shard in shards for name, it in read_checkpoint(shard).items()}
+        return dict(entry for shard in shards for entry in read_checkpoint(shard).items())
     try:
         file = path.open("rb")
     except OSError as error:
@@ -112,7 +113,9 @@ def _parse(path: Path, file: BinaryIO) -> Any:
         raise InputError(f"{path} is a Git LFS pointer, not a checkpoint. Run `git lfs pull`.")
     if not head.startswith(_ZIP_MAGIC) and _LEGACY_MAGIC not in head[:32]:
         return _ArrayUnpickler(file, encoding="latin1").load()
-    with torch.serialization.safe_globals([(it, name) for name, it in _NUMPY.items()]):
+    stand_ins = [(kind, name) for name, kind in _NUMPY.items()]
+    # torch.load remarks on files that it then either reads or refuses with an error.
+    with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(action="ignore"):
         return torch.load(file, map_location="cpu", weights_only=True)
 
 
@@ -181,8 +184,10 @@ def _model_tensors(content: Any, path: Path) -> dict[str, torch.Tensor]:
     for wrapper in _WRAPPERS:
         if isinstance(entries.get(wrapper), Mapping):
             return _model_tensors(entries[wrapper], path)
-    values = {name: it.tensor() if isinstance(it, _Array) else it for name, it in entries.items()}
-    tensors = {str(name): it.detach() for name, it in values.items() if torch.is_tensor(it)}
+    tensors = {}
+    for name, entry in entries.items():
+        if torch.is_tensor(value := entry.tensor() if isinstance(entry, _Array) else entry):
+            tensors[str(name)] = value.detach()
     if not tensors:
         raise InputError(f"{path} holds no named tensors, so it is not a model's checkpoint.")
     return tensors

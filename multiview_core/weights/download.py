@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import os
 import re
 import shutil
@@ -23,17 +24,33 @@ log = logging.getLogger(__name__)
 
 MIRROR_VARIABLE = "MULTIVIEW_CAPTION_MIRROR"
 TIMEOUT_SECONDS = 30.0
-RETRY = urllib3.Retry(
-    total=2,
-    backoff_factor=2,
-    status_forcelist=(408, 429, 500, 502, 503, 504),
-    raise_on_status=False,
-)
+MAX_WAIT_SECONDS = 60
 MAX_STALLS = 2
 """How many transfers in a row may break without getting further than an earlier one."""
 
 _BLOCK_BYTES = 1 << 18
 _MARKUP = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|script|\?xml)", re.I)
+
+
+def announce_wait(asked: int) -> int:
+    """Say that a server asks for a pause of that many seconds, and return how long to wait."""
+    seconds = min(asked, MAX_WAIT_SECONDS)
+    log.info("The server is busy, and asks for a pause of %d s. Waiting %d s.", asked, seconds)
+    return seconds
+
+
+class _Retry(urllib3.Retry):
+    def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
+        asked = super().get_retry_after(response)
+        return asked and announce_wait(math.ceil(asked))
+
+
+RETRY = _Retry(
+    total=2,
+    backoff_factor=2,
+    status_forcelist=(408, 429, 500, 502, 503, 504),
+    raise_on_status=False,
+)
 
 
 def is_web_page(head: bytes) -> bool:

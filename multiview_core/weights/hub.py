@@ -11,6 +11,7 @@ from huggingface_hub import constants
 from huggingface_hub.errors import HFValidationError, RemoteEntryNotFoundError
 
 from multiview_core.errors import InputError
+from multiview_core.weights.hub_client import fetch
 from multiview_core.weights.search import WeightsFile, WeightsSearch, checkpoint_files
 
 log = logging.getLogger(__name__)
@@ -45,11 +46,11 @@ def find_weights(
         return download_from(None)
 
     def cached() -> list[Path]:
-        current = local_file(repository, names)
-        whole = [current] if current and all(map(Path.exists, checkpoint_files(current))) else []
+        """List the main branch's weights first. A download by commit belongs to no branch."""
         folder = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
-        older = [path for name in names for path in sorted(folder.glob(f"snapshots/*/{name}"))]
-        return whole + older if search.recorded else whole
+        snapshots = [path for name in names for path in sorted(folder.glob(f"snapshots/*/{name}"))]
+        found = filter(None, [local_file(repository, names), *snapshots])
+        return [path for path in found if all(map(Path.exists, checkpoint_files(path)))]
 
     return search.find(download, cached)
 
@@ -62,10 +63,10 @@ def hub_file(
     commit: str | None = None,
     newest: bool = False,
 ) -> Path:
-    """Return the first of `names` that the repository has. A cached file needs no network, but
-    for the `newest` one the hub is asked where it can be reached.
+    """Return the first of `names` that the repository has.
 
-    Errors name what it is `needed_by`, usually a view, and the `flag` that passes a local copy.
+    A cached file needs no network. With `newest`, the hub is first asked for a later version, if it
+    can be reached. Errors say what the file is `needed_by`, and which `flag` passes a local copy.
     """
     if Path(repository).is_dir():
         if path := local_file(repository, names):
@@ -85,7 +86,7 @@ def hub_file(
         if not cached:
             log.info("Downloading %s of %s from the Hugging Face hub.", name, repository)
         try:
-            return Path(huggingface_hub.hf_hub_download(repository, name, revision=commit))
+            return fetch(repository, name, commit)
         except RemoteEntryNotFoundError:  # its base class also stands for time-outs
             continue
         except Exception as error:  # the hub's client raises its own, httpx's and OS errors

@@ -2,16 +2,23 @@
 
 import hashlib
 import os
+import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from multiview_core.errors import InputError
+from multiview_core.files.atomic import write_bytes
 from multiview_core.files.text import read_json
 
 WEIGHTS_VARIABLE = "MULTIVIEW_CAPTION_WEIGHTS"
 CACHE_VARIABLE = "MULTIVIEW_CAPTION_CACHE"
+REMEMBERED_BYTES = 64 << 20
+"""The hash of weights of this size or more is kept in the cache, until their files change."""
+TICK_SECONDS = 2.0
+"""The coarsest step in which any file system records the time of a change."""
 
 
 def cache_folder() -> Path:
@@ -33,19 +40,52 @@ class WeightsFile:
 
     @classmethod
     def at(cls, path: Path) -> "WeightsFile":
-        digest, size = hashlib.sha256(), 0
         try:
-            for part in checkpoint_files(path):
-                with part.open("rb") as file:
-                    hashlib.file_digest(file, lambda: digest)
-                    size += file.tell()
+            files = checkpoint_files(path)
+            size = sum(file.stat().st_size for file in files)
+            sha256 = _remembered_hash(files) if size >= REMEMBERED_BYTES else _hash(files)
         except OSError as error:
             raise InputError(
                 f"Cannot read the weights {error.filename or path}: {error.strerror}."
             ) from error
         folder = path.absolute().parent
         commit = folder.name if folder.parent.name == "snapshots" else ""
-        return cls(path.absolute(), digest.hexdigest(), size, commit)
+        return cls(path.absolute(), sha256, size, commit)
+
+
+def _hash(files: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
+
+
+def _remembered_hash(files: list[Path]) -> str:
+    """Hash files only if their sizes or times are new. No program can set a file's `ctime` back."""
+    stats = {str(file.resolve()): file.stat() for file in files}
+    state = [(name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats.items()]
+    note = cache_folder() / "hashes" / hashlib.sha256(ascii(state).encode()).hexdigest()[:32]
+    with suppress(OSError, ValueError):
+        if re.fullmatch("[0-9a-f]{64}", known := note.read_text("ascii")):
+            return known
+    # A write within the same tick as the last one would leave the times as they are.
+    age = time.time() - max(stat.st_ctime for stat in stats.values())
+    time.sleep(min(max(TICK_SECONDS - age, 0), TICK_SECONDS))
+    sha256 = _hash(files)
+    with suppress(OSError):  # the cache may be read-only
+        write_bytes(note, sha256.encode(), durable=False)
+    return sha256
+
+
+def remember_place(weights: WeightsFile) -> None:
+    """Note in the cache where a file is, since a model records only its name and its hash."""
+    with suppress(OSError):  # without the note, a job asks for --weights
+        write_bytes(_place_note(weights), bytes(weights.path))
+
+
+def _place_note(weights: WeightsFile) -> Path:
+    return cache_folder() / "places" / weights.sha256
 
 
 def checkpoint_files(path: Path) -> list[Path]:
@@ -79,8 +119,8 @@ class WeightsSearch:
         if self.recorded is None:
             return WeightsFile.at(next(filter(Path.is_file, cached()), None) or download())
         for path in self._candidates(self.recorded, cached):
-            with suppress(OSError, InputError, AttributeError):  # absent, or another's
-                sizes = (it.stat().st_size for it in checkpoint_files(path))
+            with suppress(OSError, ValueError, InputError, AttributeError):  # absent, or foreign
+                sizes = (file.stat().st_size for file in checkpoint_files(path))
                 if path.is_file() and sum(sizes) == self.recorded.size:
                     found = WeightsFile.at(path)
                     if found.sha256 == self.recorded.sha256:
@@ -93,6 +133,8 @@ class WeightsSearch:
             yield from sorted(Path(folder).rglob("*"))
         yield from cached()
         yield from sorted(cache_folder().rglob("*"))
+        with suppress(OSError, ValueError):
+            yield Path(os.fsdecode(_place_note(recorded).read_bytes()))
         yield recorded.path
 
     def _checked(self, path: Path) -> WeightsFile:

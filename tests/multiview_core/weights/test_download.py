@@ -117,6 +117,14 @@ def test_sets_aside_what_fails_its_check(server, target):
     assert left_in_cache(target) == [f"{target.name}.rejected"]
 
 
+def test_a_long_retry_after_is_cut_short_and_announced(server, target, monkeypatch, caplog):
+    caplog.set_level("INFO", "multiview_core")
+    monkeypatch.setattr("urllib3.util.retry.time.sleep", (waits := []).append)
+    server.statuses, server.retry_after = [429], {"Retry-After": "20000"}
+    assert get(f"{server.url}/file", target) == CONTENT
+    assert waits == [60] and "a pause of 20000 s. Waiting 60 s" in caplog.text
+
+
 def test_does_not_retry_a_missing_file(server, target):
     fails(f"{server.url}/other", target, "404 Not Found")
     assert len(server.ranges) == 1

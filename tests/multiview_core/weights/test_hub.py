@@ -4,16 +4,18 @@ import hashlib
 import json
 import shutil
 import zipfile
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
 import safetensors.torch
 import torch
 from huggingface_hub import constants
+from huggingface_hub.utils import _http
 
 from multiview_core.errors import InputError
 from multiview_core.weights.checkpoint import read_checkpoint
-from multiview_core.weights.hub import find_weights
+from multiview_core.weights.hub import find_weights, hub_file
 from multiview_core.weights.search import WeightsSearch
 from pipelines.jobs.training import fetch_glove
 from tests.file_server import serve, serve_hub
@@ -45,6 +47,33 @@ def test_a_busy_hub_is_not_taken_for_a_missing_file(hub, status):
         find()
     hub.failing.clear()
     assert find().path.read_bytes() == b"right"
+
+
+def test_the_hubs_retry_after_is_cut_short_and_announced(hub, caplog):
+    caplog.set_level("INFO", "multiview_core")
+    hub.commit({"model.safetensors": b"right"})
+    hub.failing["model.safetensors"], hub.retry_after = 429, {"Retry-After": "20000"}
+    with pytest.raises(InputError):
+        find()
+    assert 60 <= max(call.args[0] for call in _http.time.sleep.call_args_list) <= 61
+    assert "Waiting 60 s" in caplog.text
+    assert not _http.get_session().event_hooks["response"]
+
+
+def test_progress_goes_to_our_own_display(hub, monkeypatch):
+    steps = []
+    monkeypatch.setattr(
+        "multiview_core.jobs.progress._display", lambda *_: nullcontext(steps.append)
+    )
+    hub.commit({"model.safetensors": b"right"})
+    assert find().size == sum(steps) == 5
+
+
+def test_weights_that_were_fetched_by_commit_are_found_offline(hub, monkeypatch):
+    commit = hub.commit({"model.safetensors": b"right"})
+    fetched = hub_file("some/model", ["model.safetensors"], "view", commit=commit)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert find().path == fetched
 
 
 def test_a_cached_file_of_another_name_does_not_hide_the_recorded_weights(hub):
