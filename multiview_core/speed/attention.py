@@ -31,7 +31,7 @@ class UnfusedAttention(TorchFunctionMode):
 def _is_plain(*tensors: Any, attn_mask: Any = None, scale: Any = None, **options: Any) -> bool:
     if len(tensors) != 3 or attn_mask is not None or any(options.values()):
         return False
-    return all(it.ndim == 4 and it.shape[2] <= MOST_TOKENS for it in tensors)
+    return all(x.ndim == 4 and x.shape[2] <= MOST_TOKENS for x in tensors)
 
 
 def _attend(scale: float | None, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

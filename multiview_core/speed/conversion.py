@@ -48,7 +48,7 @@ def speed_up(
     try:
         shared = {id(tensor): tensor for tensor in chain(plain.parameters(), plain.buffers())}
         fast = copy.deepcopy(plain, shared)
-        with torch.inference_mode():
+        with torch.inference_mode(), autocast(converter.device, torch.float32):
             if converter.packs:
                 onednn.check_linear()
             with _noting_ranges(fast) if converter.smooths else nullcontext():
@@ -208,4 +208,4 @@ def _tokens_first(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...
 
 def _in_fp32(forward: Callable[..., Any], *inputs: Tensor) -> Any:
     with torch.autocast(inputs[0].device.type, enabled=False):
-        return forward(*(it.float() if torch.is_tensor(it) else it for it in inputs))
+        return forward(*(x.float() if torch.is_tensor(x) else x for x in inputs))

@@ -1,5 +1,7 @@
 """The device that a job runs on, together with its precision."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 
 import torch
@@ -59,11 +61,33 @@ def choose_device(name: str | None) -> torch.device:
     return device
 
 
-def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    """Run in mixed precision. int8 needs none, because its layers convert their own inputs."""
-    if dtype in (torch.float32, torch.int8):
-        return torch.autocast(device.type, enabled=False)
-    return torch.autocast(device.type, dtype)
+@contextmanager
+def autocast(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
+    """Run a block in a precision. int8 needs no casts, as its layers convert their own inputs."""
+    mixed = dtype not in (torch.float32, torch.int8)
+    with (
+        torch.autocast(device.type, dtype if mixed else None, enabled=mixed),
+        _tamed_cudnn() if device.type == "cuda" else nullcontext(),
+    ):
+        yield
+
+
+@contextmanager
+def _tamed_cudnn() -> Iterator[None]:
+    """Turn off two of cuDNN's defaults in a block.
+
+    It convolves fp32 in TF32, which keeps 10 bits of 23. And its attention, which torch prefers on
+    Hopper GPUs, builds a plan for each new shape, while our shapes change with every batch.
+    """
+    cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
+    with ExitStack() as stack:
+        stack.callback(cuda.enable_cudnn_sdp, cuda.cudnn_sdp_enabled())
+        cuda.enable_cudnn_sdp(False)
+        # torch refuses to read this once a program has chosen each operator's precision itself.
+        with suppress(RuntimeError):
+            stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        yield
 
 
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

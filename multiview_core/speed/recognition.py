@@ -85,7 +85,7 @@ def _blocks(convs: Sequence[nn.Conv2d], norms: Sequence[nn.Module]) -> Iterator[
 
 
 def _batch_norms(module: nn.Module) -> list[nn.Module]:
-    return [it for it in module.modules() if getattr(it, "running_var", None) is not None]
+    return [layer for layer in module.modules() if getattr(layer, "running_var", None) is not None]
 
 
 def _matching(module: nn.Module, guesses: Iterable[Layer], shape: Sequence[int]) -> Layer | None:
@@ -93,7 +93,7 @@ def _matching(module: nn.Module, guesses: Iterable[Layer], shape: Sequence[int])
     x = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
     x[1] *= 100  # small values show an activation's curve, and large ones any clipping
     x = x.to(next(module.parameters()))
-    best, least = None, 1e-4 if x.is_cpu else 1e-2  # a GPU may convolve in TF32
+    best, least = None, 1e-4 if x.is_cpu else 1e-2  # a GPU may multiply in TF32
     with suppress(Exception):  # a module of another kind may refuse this input in any way
         expected = module(x.clone())
         for guess in guesses:
