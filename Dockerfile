@@ -45,9 +45,12 @@ USER root
 # Any user may write to these two, and so to a new named volume that is mounted on one.
 RUN mkdir -p /images /model /weights /cache /out && chmod 777 /cache /out
 # USER is for libraries that look a name up, which an arbitrary uid does not have.
+# The hub's client for large files reads only the certificates that SSL_CERT_FILE or the system has,
+# and a slim base has none.
 ENV PATH=/opt/env/bin:$PATH \
     LANG=C.UTF-8 \
     USER=caption \
+    SSL_CERT_FILE=/opt/env/ssl/cacert.pem \
     HF_HOME=/cache/huggingface \
     MULTIVIEW_CAPTION_CACHE=/cache/multiview-caption \
     MULTIVIEW_CAPTION_WEIGHTS=/weights

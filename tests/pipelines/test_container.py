@@ -10,6 +10,8 @@ import pytest
 import yaml
 
 from pipelines.commands import container
+from pipelines.jobs import fetching
+from pipelines.models.locating import GENERAL
 from tests.support import lines
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
@@ -26,9 +28,16 @@ def mounts(tmp_path, trained, monkeypatch):
         shutil.copy(photo, container.IMAGES)
     (container.IMAGES / "broken.jpg").write_text("not a photo")
     container.MODEL.symlink_to(trained / "run")
+    monkeypatch.setattr(container, "MOUNT_TABLE", tmp_path / "mountinfo")
+    mount(container.IMAGES, container.MODEL, container.OUT)
     monkeypatch.chdir(container.OUT)
     monkeypatch.setattr(os, "environ", os.environ.copy())
     return tmp_path
+
+
+def mount(*folders):
+    rows = (f"36 35 8:1 /host {folder} rw - ext4 /dev/sda1 rw\n" for folder in ("/", *folders))
+    container.MOUNT_TABLE.write_text("".join(rows))
 
 
 def enter(*arguments):
@@ -42,11 +51,30 @@ def captioned(path):
     return sorted(line["image"] for line in lines(path))
 
 
-def test_no_arguments_caption_the_mounted_folder(mounts, capsys):
+def test_no_arguments_caption_the_mounted_folder(mounts):
     assert enter() == 3
     assert captioned(mounts / "out/captions.jsonl") == ["scene-000.png", "scene-001.png"]
     assert captioned(mounts / "out/captions.jsonl.skipped.jsonl") == ["broken.jpg"]
+
+
+@pytest.mark.parametrize(
+    "line", ["", "--out mine.csv", "extract-features", "feature-store merge /a /b --out joined"]
+)
+def test_an_output_that_would_be_lost_with_the_container_is_refused(mounts, capsys, line):
+    mount(container.IMAGES, container.MODEL, container.OUT / "other")
+    assert enter(*line.split()) == 2
     assert "Nothing is mounted" in capsys.readouterr().err
+    assert not any(container.OUT.iterdir())
+
+
+def test_with_no_mount_on_model_the_model_is_general(mounts, monkeypatch):
+    container.MODEL.rename(mounts / "out/run")
+    container.MODEL.mkdir()
+    mount(container.IMAGES, container.OUT)
+    asked = []
+    monkeypatch.setattr(fetching, "fetch_weights", lambda model, **_: asked.extend(model) or [])
+    assert enter("fetch-weights") == 0
+    assert asked == [GENERAL]
 
 
 def test_flags_replace_the_defaults(mounts, trained, capsys):
@@ -59,16 +87,14 @@ def test_flags_replace_the_defaults(mounts, trained, capsys):
     assert captioned(capsys.readouterr().out) == ["scene-001.png"]
 
 
-@pytest.mark.parametrize("empty", [False, True])
 @pytest.mark.parametrize(
     "line", ["", "--beam 2", "caption-images", "caption-report --out r.html", "fetch-weights"]
 )
-def test_no_other_model_stands_in_for_a_missing_one(mounts, capsys, line, empty):
+def test_no_other_model_stands_in_for_an_empty_mount(mounts, capsys, line):
     container.MODEL.rename(mounts / "out/run")
-    if empty:
-        container.MODEL.mkdir()
+    container.MODEL.mkdir()
     assert enter(*line.split()) == 2
-    assert "--model general" in capsys.readouterr().err
+    assert "is empty" in capsys.readouterr().err
     assert [path.name for path in (mounts / "out").iterdir()] == ["run"]
 
 
@@ -85,7 +111,7 @@ def test_help_and_mistakes_need_no_model(mounts, capsys):
 
 
 def test_an_output_folder_that_cannot_be_written_is_refused_at_once(mounts, monkeypatch, capsys):
-    monkeypatch.setattr(container, "OUT", mounts / "absent")
+    monkeypatch.setattr(os, "access", lambda path, mode: path != container.OUT)
     assert enter() == 2
     assert "--user" in capsys.readouterr().err
 
@@ -101,7 +127,7 @@ def test_only_status_3_can_become_success(mounts, capsys):
 
 def test_another_program_runs_with_a_home_and_a_temporary_folder_that_it_can_write(tmp_path):
     program = (
-        "import sys; from pipelines import container\n"
+        "import sys; from pipelines.commands import container\n"
         f"container.TEMPORARY_FOLDERS = '/absent', {str(tmp_path)!r}\n"
         "container.main(['sh', '-c', 'echo $HOME $TMPDIR; exit 7'])"
     )
