@@ -95,7 +95,12 @@ def photos(tmp_path, monkeypatch, trained):
 @pytest.fixture(scope="session")
 def general():
     """Skip a test that needs the default model, where its view's weights cannot be had."""
-    from pipelines.models.default import bundled_model
+    from multiview_core.errors import InputError
+    from pipelines.jobs.fetching import fetch_weights
 
-    if bundled_model().name != "general":
+    try:
+        fetch_weights(model="general")
+    except InputError as error:
+        if "Cannot download" not in str(error):
+            raise
         pytest.skip("needs the weights of siglip2 from the Hugging Face hub")

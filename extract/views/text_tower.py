@@ -1,6 +1,7 @@
 """The text tower of a model such as SigLIP or CLIP, which puts sentences beside its photos."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,41 @@ import tokenizers
 import torch
 from torch import Tensor, nn
 
+from extract.views.base import ViewRequest
+from extract.views.feature_map import GridView
 from multiview_core.files.text import read_json
 from multiview_core.speed.conversion import Converter, speed_up
-from multiview_core.speed.hardware import autocast, upload
+from multiview_core.speed.hardware import Hardware, autocast, upload
 from multiview_core.weights.hub import hub_file
 
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 SENTENCES_PER_THREAD = 8
+
+
+class TowerView(GridView):
+    """A backbone from the hub, whose checkpoint may hold a text tower as well."""
+
+    request: ViewRequest
+    repository: str
+    has_text_tower = True
+
+    def tokenizer_files(self) -> list[Path]:
+        """Return the files from beside the weights, or else from the hub."""
+        beside = [self.weights.path.with_name(name) for name in TOKENIZER_FILES]
+        if all(path.exists() for path in beside):
+            return beside
+        flag = f"--weights {self.name}=FOLDER, a copy of the whole repository"
+        return [hub_file(self.repository, [name], self.name, flag) for name in TOKENIZER_FILES]
+
+    def text_tower(self, hardware: Hardware) -> Callable[[Sequence[str]], np.ndarray]:
+        if not self.has_text_tower:
+            return super().text_tower(hardware)
+        from extract.views.transformers_model import build_model  # slow, and only needed for text
+
+        tokenizer_files = self.tokenizer_files()
+        towers = build_model(self.request, self.architecture["config"], self.weights).base_model
+        converter = Converter(hardware.device, self.precision(hardware), **self.conversion)
+        return TextTower(self.name, tokenizer_files, towers, converter)
 
 
 class _Network(nn.Module):
@@ -32,13 +61,15 @@ class _Network(nn.Module):
 
 
 class TextTower:
-    def __init__(self, view: str, source: str, towers: Any, converter: Converter) -> None:
-        """`source` is the repository or the folder with the tokenizer of the `towers`."""
-        self._tokenizer = _read_tokenizer(view, source, towers.config.text_config)
+    def __init__(
+        self, view: str, tokenizer_files: Sequence[Path], towers: Any, converter: Converter
+    ) -> None:
+        length = towers.config.text_config.max_position_embeddings
+        self._tokenizer = _read_tokenizer(tokenizer_files, length)
         plain, self._device = _Network(towers.to(converter.device)), converter.device
         probe = self._tokens(["a dog"])
         self._network = speed_up(
-            f"The text tower of {view}", plain, converter, lambda it: it(probe)
+            f"The text tower of {view}", plain, converter, lambda network: network(probe)
         )
         self._dtype = torch.float32 if self._network is plain else converter.float_type
 
@@ -55,15 +86,12 @@ class TextTower:
         return upload(torch.tensor([encoding.ids for encoding in encoded]), self._device)
 
 
-def _read_tokenizer(view: str, source: str, config: Any) -> tokenizers.Tokenizer:
+def _read_tokenizer(files: Sequence[Path], length: int) -> tokenizers.Tokenizer:
     """SigLIP reads its result off the last position, so every sentence is padded in full."""
-    model, settings = (hub_file(source, [name], view) for name in TOKENIZER_FILES)
-    tokenizer, padding = (
-        tokenizers.Tokenizer.from_file(str(model)),
-        read_json(settings)["pad_token"],
-    )
+    model, settings = files
+    tokenizer = tokenizers.Tokenizer.from_file(str(model))
+    padding = read_json(settings)["pad_token"]
     padding = padding["content"] if isinstance(padding, dict) else padding
-    length = config.max_position_embeddings
     tokenizer.enable_padding(pad_id=tokenizer.token_to_id(padding), length=length)
     tokenizer.enable_truncation(length)
     return tokenizer

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from extract.store.manifest import ViewInfo
+from extract.store.recipe import Recipe
 from extract.store.record import Record, Regions, content_hash
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
@@ -25,10 +26,10 @@ def text_vectors(view: ViewInfo, sentences: Sequence[str], hardware: Hardware) -
     """Return a float16 row for each sentence. They are kept in a store for each set of weights."""
     if view.imported:
         raise InputError(f"{view.name} holds imported features, so it has no text tower.")
-    path = cache_folder() / "text-vectors" / view.recipe["weights"][:16]
+    path = cache_folder() / "text-vectors" / view.recipe.weights[:16]
     keys = {sentence: content_hash(sentence.encode()) for sentence in sentences}
     store = FeatureStore.create(path, "umv", _VIEW)
-    store.add_view(ViewInfo(_VIEW, {"width": view.width}))
+    store.add_view(ViewInfo(_VIEW, Recipe(width=view.width)))
     if wanted := set(keys.values()).difference(store.keys()):
         tower = rebuild_view(view, None, CPU).text_tower(hardware)
         missing = [sentence for sentence, key in keys.items() if key in wanted]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from extract.views.base import ViewRequest
 from extract.views.budget import within_budget
 from multiview_core.errors import InputError
 from multiview_core.weights.checkpoint import read_checkpoint
+from multiview_core.weights.hub_client import errors_only
 from multiview_core.weights.search import WeightsFile
 
 # Settings that say nothing about the features, or that could make transformers fetch code.
@@ -65,6 +67,19 @@ def _check(config: dict[str, Any], view: str) -> None:
             raise InputError(f"The config of {view} sets {key} above the limit of {MAX_COUNT:,}.")
 
 
+@contextmanager
+def _in_silence() -> Iterator[None]:
+    """Hide the bar and the report of loading, and then give the caller's settings back."""
+    previous = transformers.logging.set_tqdm_hook(
+        lambda bar, arguments, options: bar(*arguments, **options | {"disable": True})
+    )
+    try:
+        with errors_only("transformers"):
+            yield
+    finally:
+        transformers.logging.set_tqdm_hook(previous)
+
+
 def build_model(request: ViewRequest, config: dict[str, Any], weights: WeightsFile) -> Any:
     # A config without `architectures`, such as SigLIP 2's, means its type's base model.
     base_model = MODEL_MAPPING_NAMES.get(str(config.get("model_type")))
@@ -82,7 +97,7 @@ def build_model(request: ViewRequest, config: dict[str, Any], weights: WeightsFi
     try:
         resolved = model_class.config_class.from_dict(config)  # type: ignore[attr-defined]
         _check(resolved.to_dict(), request.name)  # it may have fetched its backbone's config
-        with within_budget(request.name, weights):
+        with within_budget(request.name, weights), _in_silence():
             model, report = model_class.from_pretrained(  # type: ignore[attr-defined]
                 None,
                 config=resolved,

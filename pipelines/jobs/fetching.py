@@ -9,13 +9,15 @@ from huggingface_hub import constants
 
 from caption.saving.saved_model import ModelSpec
 from extract.store.manifest import ViewInfo
-from extract.views.base import ViewRequest
+from extract.views.base import View, ViewRequest
 from extract.views.recipes import rebuild_view
 from extract.views.registry import load_each, load_view, view_module
+from extract.views.text_tower import TowerView
 from multiview_core.errors import InputError
 from multiview_core.files.atomic import atomic_path
 from multiview_core.files.paths import PathName
 from multiview_core.speed.hardware import CPU
+from multiview_core.weights.hub import MissingFileError
 from multiview_core.weights.search import (
     NO_WEIGHTS,
     WeightsFile,
@@ -24,8 +26,7 @@ from multiview_core.weights.search import (
     checkpoint_files,
 )
 from pipelines.jobs.training import fetch_glove
-from pipelines.models.default import default_model
-from pipelines.models.locating import find_models
+from pipelines.models.locating import default_model, find_models
 
 log = logging.getLogger(__name__)
 
@@ -40,13 +41,14 @@ def fetch_weights(
     """Fetch what the views, the models and GloVe need, and give each one's name and file.
 
     With none of the three, fetch for the default model. Each view is loaded as a job would load
-    it, which also fetches its config files and proves that the weights fit.
+    it, which also fetches its config files and proves that the weights fit. A view with a text
+    tower gets its tokenizer too.
     """
     backbones = list(dict.fromkeys(backbones or ()))
     for name in backbones:
         view_module(name)  # so that a typo costs no download
     if not (model or backbones or glove):
-        model = default_model(weights=weights)
+        model = default_model()
     recipes = _recipes(find_models(model or ()))
     given = {name: Path(path) for name, path in (weights or {}).items()}
     if unknown := given.keys() - {info.name for info in recipes}:
@@ -55,14 +57,18 @@ def fetch_weights(
             "find a file of your own in the cache, by its hash. Give it to the job instead."
         )
 
-    views = load_each(backbones, lambda it: load_view(ViewRequest(it, WeightsSearch(it), CPU)))
-    files = [(name, it.weights.path) for name, it in views.items() if it.weights != NO_WEIGHTS]
+    views = load_each(backbones, _load_by_name)
+    files = [(name, _fetched(view, copy=False)) for name, view in views.items()]
     for info in recipes:
-        if (found := rebuild_view(info, given.get(info.name), CPU).weights) != NO_WEIGHTS:
-            files.append((info.name, found.path if info.imported else _cached(found)))
+        view = rebuild_view(info, given.get(info.name), CPU)
+        files.append((info.name, _fetched(view, copy=not info.imported)))
     if glove:
         files.append(("glove", fetch_glove()))
-    return list(dict.fromkeys(files))
+    return [(name, path) for name, path in dict.fromkeys(files) if path != NO_WEIGHTS.path]
+
+
+def _load_by_name(name: str) -> View:
+    return load_view(ViewRequest(name, WeightsSearch(name), CPU))
 
 
 def _recipes(models: Sequence[Path]) -> list[ViewInfo]:
@@ -78,15 +84,30 @@ def _recipes(models: Sequence[Path]) -> list[ViewInfo]:
     return recipes
 
 
-def _cached(weights: WeightsFile) -> Path:
-    """Return the file's path in a cache. A file elsewhere is copied, as a job may not see it."""
+def _fetched(view: View, copy: bool) -> Path:
+    """Return the path of a view's weights. With `copy`, a file outside the caches is copied in."""
+    weights, tokenizer = view.weights, _tokenizer_files(view)
     caches = cache_folder(), Path(constants.HF_HUB_CACHE)
-    if any(weights.path.is_relative_to(cache.absolute()) for cache in caches):
+    is_cached = any(weights.path.is_relative_to(cache.absolute()) for cache in caches)
+    if is_cached or not copy or weights == NO_WEIGHTS:
         return weights.path
-    copy = cache_folder().absolute() / weights.sha256[:16] / weights.path.name
-    if not (copy.is_file() and WeightsFile.at(copy).sha256 == weights.sha256):
+    target = cache_folder().absolute() / weights.sha256[:16] / weights.path.name
+    files = tokenizer
+    if not (target.is_file() and WeightsFile.at(target).sha256 == weights.sha256):
         log.info("Copying %s to the cache.", weights.path)
-        for file in reversed(checkpoint_files(weights.path)):  # any index goes last
-            with atomic_path(copy.with_name(file.name)) as partial:
-                shutil.copyfile(file, partial)
-    return copy
+        files += reversed(checkpoint_files(weights.path))  # any index goes last
+    for file in files:
+        with atomic_path(target.with_name(file.name)) as partial:
+            shutil.copyfile(file, partial)
+    return WeightsFile.at(target).path  # so that the cache holds the copy's hash as well
+
+
+def _tokenizer_files(view: View) -> list[Path]:
+    """Fetch the tokenizer of a text tower. Weights that are not from the hub may do without."""
+    try:
+        return view.tokenizer_files() if isinstance(view, TowerView) and view.has_text_tower else []
+    except InputError as error:
+        if view.weights.commit and not isinstance(error, MissingFileError):
+            raise
+        log.warning("%s Without it, --match, --names and --text cannot run.", error)
+        return []

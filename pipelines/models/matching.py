@@ -36,9 +36,8 @@ def matching_model(models: Sequence[SavedModel], stores: Sequence[Path]) -> Save
     wanted = general.spec.inputs.views[0].recipe
     for model in models:
         for view in model.spec.inputs.views:
-            if view.name == VIEW and all(
-                view.recipe.get(part) == wanted[part] for part in ("weights", "preprocessing")
-            ):
+            made_with = view.name, view.recipe.weights, view.recipe.preprocessing
+            if made_with == (VIEW, wanted.weights, wanted.preprocessing):
                 return model
     return general
 

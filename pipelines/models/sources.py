@@ -149,7 +149,8 @@ class PhotoSource:
 
     def _label(self, view: ViewInfo, source: ViewInfo | None) -> str:
         """Return a name that two views share only if they give the same features."""
-        identity = json.dumps([view.name, view.recipe, source and source.recipe], sort_keys=True)
+        recipes = [info.recipe.to_json() for info in (view, source) if info]
+        identity = json.dumps([view.name, *recipes], sort_keys=True)
         if identity not in self._labels:
             namesakes = sum(info.name == view.name for info in self._infos.values())
             self._labels[identity] = f"{view.name} ({namesakes + 1})" if namesakes else view.name

@@ -1,13 +1,18 @@
-import json
-import shutil
 import zipfile
 from pathlib import Path
 
 import huggingface_hub
 import pytest
+from huggingface_hub.file_download import hf_hub_download
 
+from extract.store.store import FeatureStore
+from extract.views.base import ViewRequest
+from extract.views.registry import load_view
+from multiview_core.speed.hardware import CPU, Hardware
+from multiview_core.weights.search import WeightsSearch
 from pipelines.jobs.training import fetch_glove
-from tests.file_server import serve
+from tests.extract.views.towers import save_towers
+from tests.file_server import serve, serve_hub
 from tests.support import lines, random_resnet, run
 
 
@@ -21,7 +26,7 @@ def cache(tmp_path, monkeypatch):
     return folder
 
 
-def unreachable(repository, name, revision):
+def unreachable(repository, name, **options):
     raise OSError("There is no network.")
 
 
@@ -31,7 +36,7 @@ def fetch(*flags):
 
 
 def test_a_fetched_backbone_extracts_with_no_hub(tmp_path, cache, trained, monkeypatch):
-    def download(repository, name, revision):
+    def download(repository, name, **options):
         """Lays a file out as the hub's client does."""
         folder, commit = cache / "hub" / f"models--{repository.replace('/', '--')}", "0" * 40
         for part in ("refs", f"snapshots/{commit}"):
@@ -51,24 +56,37 @@ def test_a_fetched_backbone_extracts_with_no_hub(tmp_path, cache, trained, monke
 
 
 def test_a_models_own_weights_are_copied_for_a_job_that_cannot_see_them(tmp_path, cache, trained):
-    moved = shutil.copytree(trained / "run", tmp_path / "run")
-    spec = json.loads((moved / "model.json").read_text())
-    first, second = (Path(view["provenance"]["weights_path"]) for view in spec["views"])
-    text = (moved / "model.json").read_text()
-    (moved / "model.json").write_text(text.replace(str(first.parent), "/another/machine"))
-    job = [trained / "images/scene-000.png", "--model", moved]
+    model, store = trained / "run", FeatureStore(trained / "features")
+    first, second = (Path(store.info(view).provenance["weights_path"]) for view in store.views)
+    job = [trained / "images/scene-000.png", "--model", model]
     assert "no network" in run("caption-images", *job, status=2).stderr
 
-    swapped = ["--model", moved, "--weights", f"r18={second}"]
+    own = "--weights", f"r18={first}", "--weights", f"timm:test_resnet={second}"
+    swapped = ["--model", model, "--weights", f"r18={second}"]
     assert "SHA-256" in run("fetch-weights", *swapped, status=2).stderr
-    fetched = fetch("--model", trained / "run")
+    fetched = fetch("--model", model, *own)
     assert list(fetched) == ["r18", "timm:test_resnet"]
     assert all(path.is_relative_to(cache) for path in fetched.values())
     assert len(lines(run("caption-images", *job).stdout)) == 1
 
     fetched["r18"].write_bytes(b"damaged")
-    assert fetch("--model", moved, "--weights", f"r18={first}") == fetched
+    assert fetch("--model", model, "--weights", f"r18={first}") == fetched
     assert fetched["r18"].read_bytes() == first.read_bytes()
+
+
+def test_a_fetched_text_tower_runs_offline(tmp_path, cache, monkeypatch):
+    save_towers(folder := tmp_path / "towers", "Siglip")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", hf_hub_download)
+    with serve_hub(monkeypatch, cache / "hub") as hub:
+        hub.commit({path.name: path.read_bytes() for path in folder.iterdir()})
+        hub.failing["tokenizer.json"] = 503
+        refusal = run("fetch-weights", "--backbones", name := "hf:some/towers", status=2)
+        assert "tokenizer.json" in refusal.stderr
+        hub.failing.clear()
+        fetch("--backbones", name)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    view = load_view(ViewRequest(name, WeightsSearch(name), CPU))
+    assert view.text_tower(Hardware())(["a red circle"]).shape == (1, 16)
 
 
 def test_weights_that_no_job_would_look_for_are_refused():

@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 DETECTRON2 = """
 import warnings
 from detectron2 import model_zoo
@@ -25,7 +27,7 @@ request = ViewRequest("hf:tiny", WeightsSearch("hf:tiny"), torch.device("cpu"))
 settings = json.loads(config.to_json_string())
 build_model(request, settings, WeightsFile.at(pathlib.Path("weights")))
 """
-AS_A_COMMAND = "from pipelines import console; console.set_up()"
+AS_A_COMMAND = "from pipelines.process import console; console.set_up()"
 
 
 def stderr_of(script, folder):
@@ -45,13 +47,9 @@ def test_a_command_hides_only_the_known_noise_of_detectron2(tmp_path):
     assert stderr_of(AS_A_COMMAND + DETECTRON2, tmp_path) == "<string>:5: UserWarning: news"
 
 
-def test_a_command_loads_a_transformers_model_in_silence(tmp_path):
-    assert stderr_of(AS_A_COMMAND + TRANSFORMERS, tmp_path) == ""
-
-
-def test_loading_a_model_leaves_the_settings_of_a_notebook_alone(tmp_path):
+def test_a_model_loads_in_silence_and_leaves_the_settings_of_a_notebook_alone(tmp_path):
     check = (
         "assert transformers.logging.get_verbosity() == transformers.logging.WARNING\n"
         "assert transformers.logging.is_progress_bar_enabled()"
     )
-    assert "pickle protocol 3" in stderr_of("pass" + TRANSFORMERS + check, tmp_path)
+    assert stderr_of("pass" + TRANSFORMERS + check, tmp_path) == ""

@@ -15,6 +15,8 @@ from extract.views.feature_map import GridView
 from multiview_core.weights.hub import local_file
 from tests.support import lines, run
 
+pytestmark = pytest.mark.slow
+
 CAPTIONS = {"chelsea.png": "A tabby cat.", "coffee.png": "A rocket.", "rocket.jpg": "A rocket."}
 
 
@@ -50,8 +52,8 @@ def test_it_equals_transformers_cosine_and_a_photo_that_is_lost_is_left_out():
 
 
 def test_captioning_reuses_the_models_view_and_the_report_agrees(monkeypatch):
-    honest, seen = GridView.find, []
-    monkeypatch.setattr(GridView, "find", lambda *a: seen.extend(a[1]) or honest(*a))
+    honest, seen = GridView.own_regions, []
+    monkeypatch.setattr(GridView, "own_regions", lambda *a: seen.extend(a[1]) or honest(*a))
     run("caption-images", "--match", "--out", "out.csv")
     assert len(seen) == len(CAPTIONS)
     rows = list(csv.DictReader(Path("out.csv").read_text().splitlines()))
@@ -64,6 +66,6 @@ def test_captioning_reuses_the_models_view_and_the_report_agrees(monkeypatch):
 def test_another_model_gets_the_view_added_but_its_store_is_refused(trained):
     flags = "--model", trained / "run", "--match"
     weights = "--weights", f"siglip2={local_file(siglip.REPOSITORY)}"
-    assert all("match" in it for it in lines(run("caption-images", *flags, *weights).stdout))
+    assert all("match" in row for row in lines(run("caption-images", *flags, *weights).stdout))
     stored = run("caption-images", *flags, "--features", trained / "features", status=2)
     assert "a store with the view siglip2" in stored.stderr
