@@ -17,6 +17,7 @@ from extract.views.text_tower import TowerView
 from multiview_core.errors import InputError
 from multiview_core.weights.checkpoint import load_strictly, read_checkpoint
 from multiview_core.weights.hub import find_weights
+from multiview_core.weights.unfilled import unfilled
 
 REPOSITORY = "google/siglip2-base-patch16-224"
 SHAPE = TowerShape()
@@ -74,7 +75,7 @@ def _merges(request: ViewRequest) -> int:
 
 def _read_tower(path: Path, view: str) -> ImageTower:
     """Load the checkpoint's image half. The rest of the file is mapped, and never read."""
-    with torch.device("meta"):
+    with unfilled():
         tower = ImageTower(SHAPE)
     towers = nn.ModuleDict({"vision_model": tower})
     text_half = "text_model.*", "logit_scale", "logit_bias"

@@ -55,8 +55,7 @@ class Embeddings(nn.Module):
         super().__init__()
         self.side = shape.side
         self.patch_embedding = nn.Conv2d(3, shape.width, shape.patch, stride=shape.patch)
-        positions = torch.empty(shape.side**2, shape.width)
-        self.position_embedding = nn.Embedding.from_pretrained(positions)
+        self.position_embedding = nn.Embedding(shape.side**2, shape.width)
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Return [B, rows, columns, W]. The position embeddings are resized to any such grid."""

@@ -69,7 +69,7 @@ def _check(config: dict[str, Any], view: str) -> None:
 
 @contextmanager
 def _in_silence() -> Iterator[None]:
-    """Hide the bar and the report of loading, and then give the caller's settings back."""
+    """Hide the bar and the remarks of loading, and then give the caller's settings back."""
     previous = transformers.logging.set_tqdm_hook(
         lambda bar, arguments, options: bar(*arguments, **options | {"disable": True})
     )
@@ -80,6 +80,7 @@ def _in_silence() -> Iterator[None]:
         transformers.logging.set_tqdm_hook(previous)
 
 
+@_in_silence()
 def build_model(request: ViewRequest, config: dict[str, Any], weights: WeightsFile) -> Any:
     # A config without `architectures`, such as SigLIP 2's, means its type's base model.
     base_model = MODEL_MAPPING_NAMES.get(str(config.get("model_type")))
@@ -97,7 +98,7 @@ def build_model(request: ViewRequest, config: dict[str, Any], weights: WeightsFi
     try:
         resolved = model_class.config_class.from_dict(config)  # type: ignore[attr-defined]
         _check(resolved.to_dict(), request.name)  # it may have fetched its backbone's config
-        with within_budget(request.name, weights), _in_silence():
+        with within_budget(request.name, weights):
             model, report = model_class.from_pretrained(  # type: ignore[attr-defined]
                 None,
                 config=resolved,
