@@ -47,9 +47,15 @@ def score(
 
 
 def measure(
-    candidates: Sequence[Words], references: Sequence[Sequence[Words]], metrics: Sequence[str]
+    candidates: Sequence[Words],
+    references: Sequence[Sequence[Words]],
+    metrics: Sequence[str],
+    unscored: Sequence[Sequence[Words]] = (),
 ) -> dict[str, Statistic]:
-    """Do as `score` does, but keep each image's part in each score."""
+    """Do as `score` does, but keep each image's part in each score.
+
+    The references of `unscored` images only count when CIDEr weighs words by their rarity.
+    """
     from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
     from pycocoevalcap.rouge.rouge import Rouge
 
@@ -67,7 +73,7 @@ def measure(
         each = [Rouge().calc_score([line], image) for line, image in pairs]
         found["ROUGE-L"] = Statistic.mean_of(100 * np.array(each))
     if "CIDEr" in metrics:
-        each = CiderD(references).score(candidates, range(len(references))).tolist()
+        each = CiderD([*references, *unscored]).score(candidates, range(len(references))).tolist()
         found["CIDEr"] = Statistic.mean_of(100 * np.array(each))
     return {name: found[name] for name in metrics}
 

@@ -79,6 +79,8 @@ class Evaluator:
     references: CaptionSet | None
     split: str | None = None
     matcher: Matcher | None = None
+    unscored: Sequence[CaptionedImage] = ()
+    """More images whose references count when CIDEr weighs words by their rarity."""
 
     def evaluate(self, *systems: Results) -> list[Evaluation]:
         """Score each system. Several are scored on the images that they all have."""
@@ -144,7 +146,8 @@ class Evaluator:
                 "Scoring %d of %d results against %d reference captions.",
                 *(len(keys), len(selection.results), sum(map(len, words))),
             )
-            statistics = measure(candidates, words, metrics)
+            unscored = [list(map(tokenize, image.captions)) for image in self.unscored]
+            statistics = measure(candidates, words, metrics, unscored)
         if self.matcher:
             photos = [selection.photos[key] for key in keys]
             statistics[MATCH] = Statistic.mean_of(self.matcher.scores(photos, [*captions.values()]))

@@ -28,6 +28,7 @@ from multiview_core.jobs.run_folder import FORMAT_VERSION, METRICS_NAME, BaseRun
 CONFIG_NAME, STATE_NAME, CURVES_NAME = "config.json", "state.safetensors", "tensorboard"
 GAIN_NAME, PHASES_NAME = "gain.json", "phases"
 CROSS_ENTROPY, SELF_CRITICAL = PHASES = "cross_entropy", "self_critical"
+EPOCH_SETTINGS = {CROSS_ENTROPY: "epochs", SELF_CRITICAL: "self_critical_epochs"}
 FEWEST_TO_CHOOSE_BY = 10
 """With fewer validation images, CIDEr cannot tell epochs apart, and the last one is kept."""
 _FREE_TO_CHANGE = ("preset", "checkpoint_seconds", "accumulation")
@@ -145,6 +146,16 @@ class RunFolder(BaseRunFolder):
         write_bytes(folder / SPEC_NAME, (self.path / SPEC_NAME).read_bytes())
         write_tensors(folder / WEIGHTS_NAME, weights)
 
+    def best_of_phase(self, phase: str) -> Path | None:
+        """Return the folder of the finished run's best model of `phase`, if it had that phase."""
+        if not read_json(self.path / CONFIG_NAME)[EPOCH_SETTINGS[phase]]:
+            return None
+        return self.path / PHASES_NAME / phase if (self.path / PHASES_NAME).exists() else self.path
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        path = self.path / METRICS_NAME
+        return [parse_json(line, str(path)) for line in read_text(path).splitlines()]
+
     def save_state(self, progress: Progress, tensors: Mapping[str, Tensor]) -> None:
         notes = {"format_version": str(FORMAT_VERSION), "progress": json.dumps(asdict(progress))}
         write_tensors(self.path / STATE_NAME, tensors, notes)
@@ -155,10 +166,8 @@ class RunFolder(BaseRunFolder):
         If the state file was deleted, the progress comes from the metrics, with no tensors.
         """
         if not (path := self.path / STATE_NAME).exists():
-            if not (metrics := self.path / METRICS_NAME).exists():
-                return None
-            lines = read_text(metrics).splitlines()
-            return Progress(history=[parse_json(line, str(metrics)) for line in lines]), {}
+            has_metrics = (self.path / METRICS_NAME).exists()
+            return (Progress(history=self.read_metrics()), {}) if has_metrics else None
         try:
             tensors, notes = read_tensors(path)
             return Progress(**json.loads(notes["progress"])), tensors
@@ -173,12 +182,12 @@ class RunFolder(BaseRunFolder):
 
 
 def _without_paths(spec: ModelSpec) -> ModelSpec:
-    """Cut each path of a view's weights to its file name, since models are shared."""
+    """Cut the paths of each view's weights or imported file to a name, since models are shared."""
 
     def cut(view: ViewInfo) -> ViewInfo:
-        if not (path := view.provenance.get("weights_path")):
-            return view
-        return replace(view, provenance=view.provenance | {"weights_path": Path(path).name})
+        paths = view.provenance.keys() & {"weights_path", "source"}
+        names = {key: Path(view.provenance[key]).name for key in paths}
+        return replace(view, provenance=view.provenance | names)
 
     views, source = spec.inputs.views, spec.inputs.box_source
     inputs = replace(spec.inputs, views=tuple(map(cut, views)), box_source=source and cut(source))

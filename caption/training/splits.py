@@ -38,7 +38,7 @@ class Splits:
         training: list[str] = []
         validation: list[str] = []
         if files.wanted or not sentences:
-            captions = files.read()
+            captions = files.read(keys)
             images = captions.match(keys)
             if not sentences or any(image.split in (None, "train") for image in images.values()):
                 training = captions.split(images, "train")

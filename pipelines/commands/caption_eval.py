@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,12 +9,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from multiview_core.errors import InputError
-from multiview_core.files.atomic import json_bytes, write_bytes
+from multiview_core.files.atomic import json_bytes
+from multiview_core.files.guard import Guard
 from pipelines.commands import options
 from pipelines.commands.base import Command, finish
 
 if TYPE_CHECKING:
     from caption.metrics.evaluation import Evaluation
+
+_PER_IMAGE = "per-image"
+"""The basis that the guard records for the file of `--per-image`."""
 
 
 @click.command("caption-eval", cls=Command)
@@ -40,10 +43,13 @@ if TYPE_CHECKING:
 @click.option(
     "--per-image", type=options.PATH, metavar="FILE.jsonl", help="Write each image's scores."
 )
+@click.option("--overwrite", is_flag=True, help="Let --per-image replace any file.")
 @options.caption_columns
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, unrounded.")
 @options.device
-def main(results: tuple[str, ...], per_image: Path | None, as_json: bool, **flags: Any) -> None:
+def main(
+    results: tuple[str, ...], per_image: Path | None, overwrite: bool, as_json: bool, **flags: Any
+) -> None:
     """Score RESULTS against reference captions, times 100 as papers print them.
 
     RESULTS has one caption per image: JSON Lines, COCO results, CSV, or a folder of .txt files.
@@ -52,7 +58,7 @@ def main(results: tuple[str, ...], per_image: Path | None, as_json: bool, **flag
     from caption.data import CaptionFiles, default_captions
     from caption.data.results import read_results
     from caption.metrics import MATCH, choose
-    from pipelines.jobs.evaluation import make_evaluator
+    from pipelines.jobs.evaluation import ScoringOptions, evaluate_systems
 
     metrics = choose(flags.pop("metrics"))
     if not flags["captions"] and (metrics != [MATCH] or flags["split"]):
@@ -63,13 +69,13 @@ def main(results: tuple[str, ...], per_image: Path | None, as_json: bool, **flag
                 "Name the references with --captions."
             )
     if per_image:
-        _check_replaceable(per_image)
+        _check_per_image(per_image, overwrite)
     systems = [read_results(Path(path)) for path in results]
     files = CaptionFiles.of(**options.take(flags, "captions", "split", *options.COLUMNS))
-    found = make_evaluator(files, metrics, **flags).evaluate(*systems)
+    found = evaluate_systems(systems, files, ScoringOptions(metrics, **flags))
     evaluations = dict(zip(results, found, strict=True))
     if per_image:
-        _write_per_image(per_image, evaluations)
+        Guard(overwrite).write(per_image, _per_image_lines(evaluations), _PER_IMAGE)
     if len(results) > 1:
         _print_comparison(dict(zip(results[1:], found[1:], strict=True)), evaluations, as_json)
     elif as_json:
@@ -81,26 +87,21 @@ def main(results: tuple[str, ...], per_image: Path | None, as_json: bool, **flag
         finish([key for evaluation in found for key in evaluation.unmatched])
 
 
-def _check_replaceable(path: Path) -> None:
-    """Only an earlier --per-image file is replaced. Captions have no metric, or a `score`."""
-    from caption.metrics import MATCH, METRICS
-
-    if not (path.is_file() and path.stat().st_size):
-        return
-    with suppress(ValueError, TypeError), path.open("rb") as file:
-        fields = set(json.loads(file.readline())) - {"image", "caption", "results"}
-        if fields and fields <= {*METRICS, MATCH}:
-            return
-    raise InputError(f"--per-image would replace {path}, which it did not write. Name a new file.")
+def _check_per_image(path: Path, overwrite: bool) -> None:
+    """Refuse a file of someone else's, and also the output of another command."""
+    guard = Guard(overwrite)
+    guard.check(path)
+    if not overwrite and guard.basis(path) not in (None, _PER_IMAGE):
+        raise InputError(f"--per-image would replace the output {path}. Name a new file.")
 
 
-def _write_per_image(path: Path, evaluations: Mapping[str, "Evaluation"]) -> None:
+def _per_image_lines(evaluations: Mapping[str, "Evaluation"]) -> bytes:
     lines = (
         line | {"results": name} if len(evaluations) > 1 else line
         for name, evaluation in evaluations.items()
         for line in evaluation.per_image()
     )
-    write_bytes(path, b"".join(map(json_bytes, lines)))
+    return b"".join(map(json_bytes, lines))
 
 
 def _print_comparison(

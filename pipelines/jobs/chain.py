@@ -1,36 +1,36 @@
 """All the steps in one folder: the work of `caption-pipeline`."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from caption.data import CaptionedImage, CaptionFiles, CaptionSet
-from caption.data.splits import split_named
+from caption.data import CaptionedImage, CaptionSet
 from caption.metrics import choose
-from caption.saving.saved_model import WEIGHTS_NAME
-from caption.training.settings import Settings, read_config
+from caption.metrics.evaluation import FEW_IMAGES, log_gain
+from caption.saving.saved_model import ModelSpec
 from extract.images.listing import list_images
-from extract.store.record import content_hash
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
-from multiview_core.files.atomic import write_json
+from multiview_core.files.atomic import json_bytes
+from multiview_core.files.guard import Guard
 from multiview_core.files.text import read_json
 from multiview_core.jobs.skipped import Skipped, write_skipped
-from multiview_core.speed import asked_precision
 from multiview_core.speed.hardware import Hardware
-from pipelines.jobs.captioning import caption_images
-from pipelines.jobs.evaluation import evaluate
+from pipelines.jobs.evaluation import ScoringOptions
 from pipelines.jobs.extraction import extract_features
-from pipelines.jobs.training import train
-from pipelines.models.locating import find_models
+from pipelines.jobs.steps import Steps, StoredModel, fingerprint
+from pipelines.jobs.training import TrainingOptions, check_precision
 from pipelines.report.attention import write_report
-from pipelines.report.page import check_replaceable
 
 log = logging.getLogger(__name__)
 
 REPORT_PHOTOS = 8
+RESULTS, SCORES, REPORT = "results.jsonl", "scores.json", "report.html"
+START_RESULTS = "results-before-fine-tuning.jsonl"
+_RETRAINED = ".retrained"
+"""This file says that `--overwrite` has had its new run, and that only later steps are left."""
 _VIEW_FLAGS = "backbones", "mode", "primary", "min_boxes", "max_boxes", "image_sizes", "grid_sizes"
 
 
@@ -40,75 +40,120 @@ class PipelineResult:
     skipped: list[Skipped]
 
 
-def run_pipeline(
-    images: Sequence[Path],
-    captions: Sequence[Path],
-    out: Path,
-    *,
-    extraction: Mapping[str, Any],
-    training: Mapping[str, Any],
-    columns: Mapping[str, Any],
-    hardware: Mapping[str, Any],
-    split: str | None,
-    beam: int | None,
-    metrics: Sequence[str] | None,
-    overwrite: bool,
-) -> PipelineResult:
+@dataclass(frozen=True)
+class Pipeline:
     """Extraction and training resume by their own rules. A later step is done again when
     something that it was made from has changed."""
-    features, run, results = out / "features", out / "run", out / "results.jsonl"
-    scores, report = out / "scores.json", out / "report.html"
-    # What can be checked is checked now, and not after hours of extraction.
-    references, metrics = CaptionFiles.of(captions, **columns).read(), choose(metrics)
-    split = split and split_named(split)
-    _check_training(training, hardware["precision"])
-    check_replaceable(report, overwrite)
-    # Once a store has its views, extraction goes on with those.
-    begun = FeatureStore.exists(features) and FeatureStore(features).views
-    if not (begun or any(extraction.get(flag) for flag in _VIEW_FLAGS)):
-        extraction = {**extraction, "model": training["init"]}
 
-    log.info("Step 1: extracting features.")
-    skipped = extract_features(images, features, **extraction, **hardware).skipped
-    write_skipped(out, skipped)
-    log.info("Step 2: training.")
-    train(features, captions, run, overwrite=overwrite, **training, **columns, **hardware)
+    out: Path
+    steps: Steps
+    extraction: Mapping[str, Any]
+    """Keywords of `extract_features`."""
+    training: TrainingOptions
+    scoring: ScoringOptions
+    """Its `images` are the photos to extract."""
+    beam: int | None = None
 
-    store = FeatureStore(features)
-    matched = references.match(store.keys(), report=False)
-    split = split or _default_split(references, matched)
-    keys, steps = references.split(matched, split), _Steps(out / ".steps.json")
-    shared: dict[str, Any] = {"features": features, "model": run, "beam": beam}
+    @property
+    def model(self) -> StoredModel:
+        return StoredModel(self.out / "run", self.out / "features")
 
-    log.info("Step 3: captioning the %s split.", split)
-    photo_hashes = store.table(store.views[0]).column("digest", keys).tobytes()
-    basis: list[object] = [content_hash((run / WEIGHTS_NAME).read_bytes())]
-    basis += [keys, photo_hashes, split, beam]
-    if not steps.is_current(results, basis):
-        flags = {"captions": captions, "split": split, **columns, **hardware}
-        replaces = overwrite or steps.knows(results)
-        steps.record(results, None)  # or after a stop, a part would pass for the earlier whole
-        caption_images(out=results, overwrite=replaces, **shared, **flags)
-        steps.record(results, basis)
+    def run(self) -> PipelineResult:
+        # What can be checked is checked first, and not after hours of extraction.
+        photos = list_images(self.scoring.images, self.scoring.exclude)
+        references = self.steps.captions.read([photo.key for photo in photos])
+        scoring = replace(self.scoring, metrics=choose(self.scoring.metrics))
+        check_precision(self.steps.precision)
+        self.training.check()
+        _migrate(self.out)
+        if not self.model.folder.exists():  # later, such a file may be a cut one of our own
+            for name in (RESULTS, SCORES, REPORT):
+                Guard(self.steps.overwrite).check(self.out / name)
 
-    log.info("Step 4: scoring.")
-    basis += [results.read_bytes(), [matched[key].captions for key in keys]]
-    if not steps.is_current(scores, [basis, metrics]):
-        scoring = {"images": images, **columns, **hardware}
-        write_json(scores, evaluate(results, captions, metrics=metrics, **scoring))
-        steps.record(scores, [basis, metrics])
+        log.info("Step 1: extracting features.")
+        skipped = self._extract()
+        log.info("Step 2: training.")
+        self._train()
 
-    log.info("Step 5: writing the report.")
-    photos = [photo for photo in list_images(images) if photo.key in matched]
-    if set(keys).isdisjoint(photo.key for photo in photos):
-        log.warning("There is no report, since IMAGES holds no photo of the %s split.", split)
-    elif not steps.is_current(report, basis):
-        given = CaptionFiles.of(captions, split=split, **columns), Hardware.choose(**hardware)
-        skipped += write_report(
-            photos, report, *given, limit=REPORT_PHOTOS, overwrite=overwrite, **shared
-        )
-        steps.record(report, basis)
-    return PipelineResult(read_json(scores), skipped)
+        views = ModelSpec.read(self.model.folder).inputs.names
+        matched = references.match(FeatureStore(self.model.features).keys(views), report=False)
+        split = self.steps.captions.split or _default_split(references, matched)
+        steps = replace(self.steps, captions=replace(self.steps.captions, split=split))
+        keys = references.split(matched, split)
+        log.info("Step 3: captioning the %s split.", split)
+        basis = steps.caption([self.model], self.out / RESULTS, self.beam)
+        basis = fingerprint(basis, [matched[key].captions for key in keys])
+
+        log.info("Step 4: scoring.")
+        if not steps.is_current(self.out / SCORES, scored := fingerprint(basis, scoring.metrics)):
+            [evaluation] = steps.evaluate([self.out / RESULTS], scoring)
+            steps.write(self.out / SCORES, json_bytes(evaluation.scores, indent=2), scored)
+
+        log.info("Step 5: writing the report.")
+        if set(keys).isdisjoint(photo.key for photo in photos):
+            log.warning("There is no report, since IMAGES holds no photo of the %s split.", split)
+        elif not steps.is_current(self.out / REPORT, basis):
+            skipped += write_report(
+                [photo for photo in photos if photo.key in matched],
+                self.out / REPORT,
+                steps.captions,
+                Hardware.choose(steps.device, steps.precision),
+                limit=REPORT_PHOTOS,
+                model=self.model.folder,
+                features=self.model.features,
+                beam=self.beam,
+                overwrite=steps.overwrite,
+                basis=basis,
+            )
+        if start := self.training.initial_model:
+            self._compare_with_start(start, steps, split)
+        elif len(keys) < FEW_IMAGES:
+            log.info("The scores are of only %d images, so they say little.", len(keys))
+        (self.out / _RETRAINED).unlink(missing_ok=True)
+        return PipelineResult(read_json(self.out / SCORES), skipped)
+
+    def _extract(self) -> list[Skipped]:
+        features, steps, keywords = self.model.features, self.steps, dict(self.extraction)
+        # Once a store has its views, extraction goes on with those.
+        begun = FeatureStore.exists(features) and FeatureStore(features).views
+        if not (begun or any(keywords.get(flag) for flag in _VIEW_FLAGS)):
+            keywords["model"] = self.training.init
+        keywords |= {"device": steps.device, "precision": steps.precision}
+        skipped = extract_features(self.scoring.images, features, **keywords).skipped
+        write_skipped(self.out, skipped)
+        return skipped
+
+    def _train(self) -> None:
+        run, features = self.model
+        options = replace(self.training, settings=self._views() | {**self.training.settings})
+        overwrite, retrained = self.steps.overwrite, self.out / _RETRAINED
+        if overwrite and retrained.exists():
+            try:
+                self.steps.train(features, run, options)
+                return
+            except InputError:  # the settings or the data are not those of that new run
+                retrained.unlink()
+        self.steps.train(features, run, replace(options, overwrite=overwrite))
+        if overwrite:
+            retrained.touch()
+
+    def _views(self) -> dict[str, list[str]]:
+        """Return the setting that keeps training to `--backbones`, of all the store's views."""
+        backbones = self.extraction.get("backbones")
+        if not backbones or self.training.chosen().get("views"):
+            return {}
+        views = [view for view in FeatureStore(self.model.features).views if view in backbones]
+        if start := self.training.initial_model:
+            inputs = ModelSpec.read(start).inputs
+            known = {*inputs.names, inputs.source_of(inputs.views[0]).name}
+            views = inputs.names + [view for view in views if view not in known]
+        return {"views": views}
+
+    def _compare_with_start(self, start: Path, steps: Steps, split: str) -> None:
+        results = [self.out / START_RESULTS, self.out / RESULTS]
+        steps.caption([StoredModel(start, self.model.features)], results[0], self.beam)
+        before, after = steps.evaluate(results, ScoringOptions(["CIDEr"]))
+        log_gain(after.difference_from(before)["CIDEr"], len(after.captions), split)
 
 
 def _default_split(references: CaptionSet, matched: Mapping[str, CaptionedImage]) -> str:
@@ -120,37 +165,12 @@ def _default_split(references: CaptionSet, matched: Mapping[str, CaptionedImage]
     return "test"
 
 
-class _Steps:
-    """A file that keeps, for each output, a hash of all that it was made from."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._hashes = read_json(path) if path.exists() else {}
-
-    def knows(self, output: Path) -> bool:
-        return output.name in self._hashes
-
-    def is_current(self, output: Path, basis: object) -> bool:
-        current = output.exists() and self._hashes.get(output.name) == self._hash(basis)
-        if current:
-            log.info("%s is up to date.", output)
-        return current
-
-    def record(self, output: Path, basis: object) -> None:
-        self._hashes[output.name] = self._hash(basis)
-        write_json(self._path, self._hashes)
-
-    @staticmethod
-    def _hash(basis: object) -> str:
-        return content_hash(ascii(basis).encode())
-
-
-def _check_training(training: Mapping[str, Any], precision: str | None) -> None:
-    if asked_precision(precision) == "int8":
-        raise InputError("The pipeline trains, which int8 cannot. Use --precision bf16 or fp32.")
-    preset, chosen = read_config(training["config"])
-    Settings.over(preset or "small", chosen | training["settings"])
-    init = training["init"] and find_models(training["init"])[0]
-    for flag, path in (("glove", training["glove"]), ("init", init)):
-        if path is not None and not path.exists():
-            raise InputError(f"--{flag} {path} does not exist.")
+def _migrate(out: Path) -> None:
+    """Set aside the outputs in a `.steps.json`, which cannot tell if they were edited."""
+    if not (record := out / ".steps.json").exists():
+        return
+    for name in {RESULTS, SCORES, REPORT} & {*read_json(record)}:
+        path, kept = out / name, out / f"earlier-{name}"
+        if path.exists() and not kept.exists():
+            log.info("Keeping %s as %s.", path, path.rename(kept))
+    record.unlink()

@@ -1,14 +1,38 @@
 """Scoring as a function: what `caption-eval` calls."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from caption.data import CaptionFiles
 from caption.data.results import read_results
 from caption.metrics import MATCH, choose
-from caption.metrics.evaluation import Evaluator, Results
+from caption.metrics.evaluation import Evaluation, Evaluator, Matcher, Results
 from multiview_core.errors import InputError
 from multiview_core.files.paths import PathName, as_paths
+
+
+@dataclass(frozen=True)
+class ScoringOptions:
+    """The metrics to compute. All other fields serve `match`, which looks at the photos."""
+
+    metrics: Sequence[str] | None = None
+    images: Sequence[Path] = ()
+    exclude: str | Sequence[str] = ()
+    features: Path | None = None
+    device: str | None = None
+    precision: str | None = None
+
+    def load_matcher(self) -> Matcher:
+        if not (self.images or self.features):
+            raise InputError("match compares captions with their photos. Name those with --images.")
+
+        from extract.images.listing import list_images  # the other metrics need no torch
+        from multiview_core.speed.hardware import Hardware
+        from pipelines.models.matching import PhotoMatcher
+
+        photos = [] if self.features else list_images(self.images, self.exclude)
+        return PhotoMatcher(photos, self.features, Hardware.choose(self.device, self.precision))
 
 
 def evaluate(
@@ -19,7 +43,9 @@ def evaluate(
     metrics: Sequence[str] | None = None,
     image_column: str | None = None,
     caption_column: str | None = None,
+    encoding: str | None = None,
     images: PathName | Sequence[PathName] | None = None,
+    exclude: str | Sequence[str] = (),
     features: PathName | None = None,
     precision: str | None = None,
     device: str | None = None,
@@ -31,33 +57,17 @@ def evaluate(
     The metric `match` needs no `captions`, but the `images` or their `features`.
     """
     system = results if isinstance(results, Mapping) else read_results(Path(results))
-    files = CaptionFiles.of(captions, image_column, caption_column, split)
-    evaluator = make_evaluator(files, metrics, images, features, precision, device)
-    return evaluator.evaluate(system)[0].scores
+    files = CaptionFiles.of(captions, image_column, caption_column, split, encoding)
+    store = Path(features) if features else None
+    options = ScoringOptions(metrics, as_paths(images or ()), exclude, store, device, precision)
+    return evaluate_systems([system], files, options)[0].scores
 
 
-def make_evaluator(
-    files: CaptionFiles,
-    metrics: Sequence[str] | None,
-    images: PathName | Sequence[PathName] | None,
-    features: PathName | None,
-    precision: str | None,
-    device: str | None,
-) -> Evaluator:
-    """Read the references and load the view, if these metrics need them."""
-    metrics = choose(metrics)
-    references = files.read() if metrics != [MATCH] or files.split else None
-    if MATCH not in metrics:
-        return Evaluator(metrics, references, files.split)
-    if not (images or features):
-        raise InputError("match compares captions with their photos. Name those with --images.")
-
-    from extract.images.listing import list_images  # the other metrics need no torch
-    from multiview_core.speed.hardware import Hardware
-    from pipelines.models.matching import PhotoMatcher
-
-    store, photos = (
-        (Path(features), []) if features else (None, list_images(as_paths(images or ())))
-    )
-    matcher = PhotoMatcher(photos, store, Hardware.choose(device, precision))
-    return Evaluator(metrics, references, files.split, matcher)
+def evaluate_systems(
+    systems: Sequence[Results], files: CaptionFiles, options: ScoringOptions
+) -> list[Evaluation]:
+    """Score the systems on their common images, reading only what the metrics need."""
+    metrics = choose(options.metrics)
+    references = files.read(systems[0]) if metrics != [MATCH] or files.split else None
+    matcher = options.load_matcher() if MATCH in metrics else None
+    return Evaluator(metrics, references, files.split, matcher).evaluate(*systems)

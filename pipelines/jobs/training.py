@@ -3,7 +3,8 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,61 +45,130 @@ def fetch_glove() -> Path:
     )
 
 
+@dataclass(frozen=True)
+class TrainingOptions:
+    """`caption-train`'s flags of the same names. `settings` is its `--set`."""
+
+    config: PathName | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    init: Path | None = None
+    glove: Path | None = None
+    text: Sequence[Path] = ()
+    names: Sequence[Path] = ()
+    overwrite: bool = False
+
+    @cached_property
+    def initial_model(self) -> Path | None:
+        """The folder of the model that `init` names."""
+        return self.init and find_models(self.init)[0]
+
+    def chosen(self) -> dict[str, Any]:
+        """Return the `preset` and the settings that `config` and `settings` name."""
+        from caption.training.settings import read_config
+
+        preset, in_file = read_config(self.config and Path(self.config))
+        return {"preset": preset, **in_file, **self.settings}
+
+    def check(self, architecture: str | None = None) -> str:
+        """Refuse the faults that show without a store, before a job spends hours on making one.
+
+        Return the run's architecture. `architecture` is that of a start which is yet to be trained.
+        """
+        from caption.saving.saved_model import ModelSpec, architecture_name
+        from caption.training.settings import Settings
+
+        chosen = self.chosen()
+        if self.initial_model:
+            architecture = architecture_name(ModelSpec.read(self.initial_model).architecture)
+        if architecture:
+            chosen.setdefault("architecture", architecture)
+        for path in (self.glove, *self.text, *self.names):
+            if path and not path.exists():
+                raise InputError(f"{path} does not exist.")
+        return architecture_name(Settings.over(chosen.pop("preset") or "small", chosen).model)
+
+
 def train(
     features: PathName = "features",
     captions: PathName | Sequence[PathName] | None = None,
     out: PathName = "run",
     *,
     text: PathName | Sequence[PathName] | None = None,
+    names: PathName | Sequence[PathName] | None = None,
     config: PathName | None = None,
     settings: Mapping[str, Any] | None = None,
     init: PathName | None = None,
     glove: PathName | None = None,
     image_column: str | None = None,
     caption_column: str | None = None,
+    encoding: str | None = None,
     overwrite: bool = False,
     precision: str | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
-    """Train or resume the run `out`, and return its best epoch's line of `metrics.jsonl`.
+    """Train or resume the run `out`, and return the kept epoch's line of `metrics.jsonl`.
 
     The arguments are `caption-train`'s flags; `settings` is its `--set`. Under `torchrun`, every
     process calls this, and all get the same result or the same error.
     """
-    several, texts = local_rank() is not None, as_paths(text or ())
-    if not several:  # before torch loads, so that a typo costs no wait
-        FeatureStore(features)
-        captions = captions or _default_captions(texts)
+    options = TrainingOptions(
+        config=config,
+        settings=settings or {},
+        init=None if init is None else Path(init),
+        glove=None if glove is None else Path(glove),
+        text=as_paths(text or ()),
+        names=as_paths(names or ()),
+        overwrite=overwrite,
+    )
+    files = CaptionFiles.of(captions, image_column, caption_column, encoding=encoding)
+    return run_training(Path(features), files, Path(out), options, device, precision)
 
-    from caption.training import run as job
+
+def run_training(
+    features: Path,
+    captions: CaptionFiles,
+    out: Path,
+    options: TrainingOptions,
+    device: str | None,
+    precision: str | None,
+) -> dict[str, Any]:
+    """Do the work of `train`."""
+    if not (several := local_rank() is not None):  # before torch loads, so a typo costs no wait
+        FeatureStore(features)
+        captions = _or_default(captions, options.text)
+
+    from caption.training import run
     from caption.training.distributed import process_group
     from caption.training.planning import Suppliers, TrainingRequest
     from multiview_core.speed.hardware import Hardware
 
     with process_group(several) as processes:
         with processes.sync_errors():
-            initial = None if init is None else find_models(init)[0]
             request = TrainingRequest(
-                Path(features),
-                CaptionFiles.of(captions or _default_captions(texts), image_column, caption_column),
-                Path(out),
-                config if config is None or isinstance(config, str) else Path(config),
-                settings or {},
-                initial,
-                None if glove is None else Path(glove),
-                overwrite,
-                texts,
-                short_name(initial) if initial else None,
+                features,
+                _or_default(captions, options.text),
+                out,
+                config=options.config and Path(options.config),
+                settings=options.settings,
+                init=options.initial_model,
+                init_name=options.initial_model and short_name(options.initial_model),
+                glove=options.glove,
+                text=options.text,
+                overwrite=options.overwrite,
             )
-            if asked_precision(precision) == "int8":
-                raise InputError(
-                    "A model cannot be trained in int8. Leave --precision out, or use fp32 or "
-                    "bf16; the trained model can then caption in int8."
-                )
+            check_precision(precision)
             hardware = Hardware.choose(_own_device(device), precision)
+            _link_weights(FeatureStore(features))
         suppliers = Suppliers(fetch_glove, partial(_text_vectors, hardware))
-        _link_weights(FeatureStore(features))
-        return job.train(request, hardware.device, hardware.dtype, suppliers, processes)
+        return run.train(request, hardware.device, hardware.dtype, suppliers, processes)
+
+
+def check_precision(precision: str | None) -> None:
+    if asked_precision(precision) == "int8":
+        raise InputError(
+            "A model cannot be trained in int8. Leave --precision out, or use fp32 or bf16; the "
+            "trained model can then caption in int8."
+        )
 
 
 def _link_weights(store: FeatureStore) -> None:
@@ -115,10 +185,12 @@ def _link_weights(store: FeatureStore) -> None:
                 (folder / file.name).symlink_to(file)
 
 
-def _default_captions(texts: Sequence[Path]) -> Path | None:
-    """Return the one `./captions*`. Training on `texts` can do without, and they may be it."""
+def _or_default(captions: CaptionFiles, texts: Sequence[Path]) -> CaptionFiles:
+    """Default to the one `./captions*`. Training on `texts` can do without, and they may be it."""
     others = set(map(Path.resolve, Path().glob("captions*"))) - set(map(Path.resolve, texts))
-    return default_captions() if others or not texts else None
+    if captions.wanted or (texts and not others):
+        return captions
+    return replace(captions, paths=[default_captions()])
 
 
 def _text_vectors(hardware: "Hardware", view: ViewInfo, sentences: Sequence[str]) -> np.ndarray:

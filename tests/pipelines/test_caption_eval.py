@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from caption.metrics import METRICS, meteor
+from multiview_core.files.guard import Guard
 from pipelines.commands.caption_eval import main
 from tests.support import lines
 
@@ -128,3 +130,14 @@ def test_the_results_of_a_split_are_not_split_again():
     some = [f"{line['image']},{line['caption']}" for line in lines(Path("all.jsonl"))[:12]]
     Path("out.csv").write_text("\n".join(["image,caption", *some]))
     assert "Scoring 12 of 12 results" in run("out.csv --split train --metrics ROUGE-L").stderr
+
+
+def test_per_image_replaces_no_pipe_and_no_file_that_only_looks_like_its_own():
+    os.mkfifo("pipe")
+    Path("mine.jsonl").write_text(mine := '{"image": "a.jpg", "CIDEr": 1}\nMy notes.\n')
+    Guard().write(Path("output.jsonl"), b"another command's")
+    for name in ("pipe", "mine.jsonl", "output.jsonl", ""):
+        assert run(f"out.csv --per-image={name}").exit_code == 2
+    assert Path("pipe").is_fifo() and Path("mine.jsonl").read_text() == mine
+    assert run("out.csv --per-image pipe --overwrite").exit_code == 2
+    assert run("out.csv --per-image mine.jsonl --overwrite").exit_code == 0

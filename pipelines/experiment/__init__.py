@@ -1,0 +1,1 @@
+"""`caption-experiment`: reading a plan, running it, estimating its cost, and its table."""
