@@ -39,7 +39,7 @@ caption-images photos/ --model hf:USER/REPO
 |---|---|
 | Architecture | {architecture}, with {parameters:.1f} million parameters |
 | Views | {views}, whose weights are separate and have their own licences |
-| Vocabulary | {vocabulary:,} {tokenizer} |
+| Vocabulary | {vocabulary:,} {tokenizer}{names} |
 | Started from | {start} |
 | Trained on | {data} |
 | Preset | {preset} |
@@ -74,6 +74,7 @@ def write_card(folder: Path, plan: Plan, best: Mapping[str, Any], start: str | N
         views=_describe_views(spec.inputs),
         vocabulary=len(spec.tokenizer.vocabulary),
         tokenizer=spec.tokenizer.kind,
+        names=f", and {len(spec.names.texts):,} names to point at" if spec.names.texts else "",
         start=escape_markdown(start or "Random weights"),
         data=plan.describe_data(),
         preset=plan.preset,

@@ -25,6 +25,13 @@ from pipelines.process import console
     metavar="FILE",
     help="Sentences without photos, one a line, for a view such as siglip2. Repeatable.",
 )
+@click.option(
+    "--names",
+    type=options.PATH,
+    multiple=True,
+    metavar="FILE",
+    help="Names that the model can point at, one on each line. Repeatable.",
+)
 @click.option("--out", type=options.PATH, default="run", show_default=True, metavar="RUN")
 @options.training
 @options.caption_columns

@@ -154,6 +154,7 @@ def run_training(
                 init_name=options.initial_model and short_name(options.initial_model),
                 glove=options.glove,
                 text=options.text,
+                names=options.names,
                 overwrite=options.overwrite,
             )
             check_precision(precision)
