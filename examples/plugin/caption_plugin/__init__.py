@@ -1,0 +1,1 @@
+"""An example plug-in: the view `gabor` and the architecture `gru`."""
