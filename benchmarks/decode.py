@@ -47,7 +47,8 @@ def check(
 
     expected, checks = [plain.search(image) for image in memory.split(1, dim=1)], {}
     for name, writer in writers.items():
-        found = [best for best, *_ in writer.search(images, standard.DECODING, SamplingOptions())]
+        searched = writer.find(images, standard.DECODING, SamplingOptions())
+        found = [image.hypotheses[0] for image in searched]
         if {len(best.tokens) for best in found} != {standard.STEPS - 1}:
             raise click.ClickException(f"Ours in {name} did not take {standard.STEPS} steps.")
         words, claimed, finished = zip(*found[:CHECKED_IMAGES], strict=True)

@@ -51,9 +51,6 @@ def parallel_map(
         raise
 
 
-side_by_side = parallel_map
-
-
 def _stop_if_abandoned(*_: object) -> None:
     if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
         raise CancelledError

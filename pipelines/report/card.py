@@ -1,6 +1,6 @@
 """All that the page shows of one photo. A *layer* is one set of boxes, with the views that read it.
 
-The first layer is the primary's, which is the one that words attend to.
+The first layer is the primary's, which words attend to, as they do to any added view's.
 """
 
 from collections.abc import Mapping, Sequence
@@ -65,8 +65,11 @@ class Card:
     comparison: Comparison | None
     layers: Sequence[Layer]
     maps: Sequence[MapRow]
-    weights: Mapping[int, Sequence[Sequence[int]]]
-    """[steps, regions] for each block of guided attention, numbered from 1."""
+    weights: Mapping[str, Mapping[int, Sequence[Sequence[int]]]]
+    """The words' attention [steps, keys], by a layer's number or `names`, and by block from 1."""
+    names: Sequence[str]
+    pointers: Mapping[int, int]
+    """As in `Explanation`."""
     windows: Sequence[tuple[str, str]]
     """Each word with the corners of its window, as SVG's points in fractions of the photo."""
 
@@ -80,7 +83,13 @@ def make_card(
     comparison: Comparison | None,
 ) -> Card:
     written = [word.strip() for word in explanation.words] + [END] * explanation.finished
-    groups = [inputs.views] if inputs.box_source else [(view,) for view in inputs.views]
+    maps, views = explanation.maps, inputs.views
+    added = [number for number in range(len(views)) if f"added:{number}" in maps]
+    shared = len(views) - len(added) if inputs.box_source else 1  # the views of the first layer
+    groups = [views[:shared], *((view,) for view in views[shared:])]
+    layers = [max(0, number - shared + 1) for number in range(len(views))]
+    attended = {"guided": "0", "names": "names"} | {f"added:{n}": str(layers[n]) for n in added}
+    axes = _axes(inputs.names, layers, written, explanation.names)
     windows = () if explanation.windows is None else explanation.windows
     return Card(
         key,
@@ -89,12 +98,14 @@ def make_card(
         explanation.words,
         explanation.score,
         comparison,
-        [_layer(inputs, views, records) for views in groups],
-        [_map_row(kind, blocks, inputs, written) for kind, blocks in explanation.maps.items()],
-        {
-            block + 1: np.rint(weights * WEIGHT_UNITS).astype(int).tolist()
-            for block, weights in explanation.maps.get("guided", {}).items()
-        },
+        [_layer(inputs, group, records) for group in groups],
+        [
+            MapRow(kind, *axes.get(kind, (kind, Axis(), Axis())), _drawn(maps[kind]))
+            for kind in maps
+        ],
+        {target: _in_units(maps[kind]) for kind, target in attended.items() if kind in maps},
+        explanation.names,
+        explanation.pointers,
         [
             (word, " ".join(f"{value:.3f}" for value in corners))
             for word, corners in zip(written, windows, strict=False)
@@ -120,21 +131,33 @@ def _layer(inputs: ModelInputs, views: Sequence[ViewInfo], records: Mapping[str,
     return Layer(" + ".join(view.name for view in views), regions, bool(inputs.grid(views[0])))
 
 
-def _map_row(
-    kind: str, blocks: Mapping[int, np.ndarray], inputs: ModelInputs, written: Sequence[str]
-) -> MapRow:
-    primary, steps = Axis(layer=0), Axis(words=written)
-    known = {
+def _axes(
+    views: Sequence[str], layers: Sequence[int], written: Sequence[str], names: Sequence[str]
+) -> dict[str, tuple[str, Axis, Axis]]:
+    """Return the title, rows and columns of each kind of map, given each view's layer."""
+    primary, steps, read = Axis(layer=0), Axis(words=written), Axis(words=[START, *written[:-1]])
+    axes = {
         "regions": ("Encoder self-attention: regions to regions", primary, primary),
-        "words": (
-            "Decoder self-attention: words written to words read",
-            steps,
-            Axis(words=[START, *written[:-1]]),
-        ),
+        "words": ("Decoder self-attention: words written to words read", steps, read),
         "guided": ("Decoder guided attention: words to regions", steps, primary),
+        "names": ("Decoder guided attention: words to names", steps, Axis(words=names)),
     }
-    for number, name in enumerate(inputs.names):
-        title = f"Encoder guided attention: regions of {inputs.names[0]} to those of {name}"
-        known[f"view:{number}"] = title, primary, Axis(layer=0 if inputs.box_source else number)
-    drawn = [(n + 1, pictures.heat_map(it), float(it.max())) for n, it in sorted(blocks.items())]
-    return MapRow(kind, *known.get(kind, (kind, Axis(), Axis())), drawn)
+    for number, (view, layer) in enumerate(zip(views, layers, strict=True)):
+        title = f"Encoder guided attention: regions of {views[0]} to those of {view}"
+        axes[f"view:{number}"] = title, primary, Axis(layer)
+        axes[f"added:{number}"] = f"Decoder guided attention: words to {view}", steps, Axis(layer)
+    return axes
+
+
+def _drawn(blocks: Mapping[int, np.ndarray]) -> list[tuple[int, str, float]]:
+    return [
+        (block + 1, pictures.heat_map(weights), float(weights.max()))
+        for block, weights in sorted(blocks.items())
+    ]
+
+
+def _in_units(blocks: Mapping[int, np.ndarray]) -> dict[int, list[list[int]]]:
+    return {
+        block + 1: np.rint(weights * WEIGHT_UNITS).astype(int).tolist()
+        for block, weights in blocks.items()
+    }

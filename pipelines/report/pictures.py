@@ -30,9 +30,9 @@ _CHARTS = {
 }
 
 
-def thumbnail(pixels: np.ndarray) -> str:
+def thumbnail(pixels: np.ndarray, quality: int = 82) -> str:
     file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "JPEG", quality=82, optimize=True)
+    Image.fromarray(pixels).save(file, "JPEG", quality=quality, optimize=True)
     return _url("jpeg", file)
 
 

@@ -21,8 +21,9 @@ function label(boxes, className) {
 function setUp(card) {
   const all = (selector) => [...card.querySelectorAll(selector)];
   const [photo, canvas, readout] = [".photo", "canvas", ".readout"].map((s) => all(s)[0]);
-  const [words, layers, views] = [".word", ".layer", ".views button"].map(all);
-  const weights = JSON.parse(card.querySelector("script").textContent); // block, step, region
+  const [words, layers, views, names] = [".word", ".layer", ".views button", ".names li"].map(all);
+  // By a layer's number or "names", then by block, step and key.
+  const weights = JSON.parse(card.querySelector("script").textContent);
   const [moving, ...windows] = all(".window polygon"); // the photo's, then each step's
   const nameOf = (region) =>
     region.textContent || `region ${[...region.parentNode.children].indexOf(region)}`;
@@ -31,6 +32,7 @@ function setUp(card) {
     for (const element of all(".lit")) element.classList.remove("lit");
     photo.classList.remove("active");
     moving?.setAttribute("points", "");
+    for (const name of names) name.style.removeProperty("--weight");
     readout.textContent = "";
   }
 
@@ -52,7 +54,7 @@ function setUp(card) {
       const [left, top, right, bottom] = [x, y, x + width, y + height].map(Math.round);
       paint([left, top, right - left, bottom - top], weight / (boxes[0].weight || 1));
     }
-    const outlined = boxes.slice(0, OUTLINED).filter((it) => it.weight >= boxes[0].weight / 4);
+    const outlined = boxes.slice(0, OUTLINED).filter(({ weight }) => weight >= boxes[0].weight / 4);
     for (const { region, note } of outlined) {
       region.classList.add("lit");
       region.firstElementChild.dataset.note = note;
@@ -61,16 +63,26 @@ function setUp(card) {
     photo.classList.add("active");
   }
 
+  function weightOf(target, step, key) {
+    const block = chosenBlock.value;
+    const blocks = block === "mean" ? Object.values(weights[target]) : [weights[target][block]];
+    return blocks.reduce((sum, map) => sum + map[step][key], 0) / blocks.length / UNITS;
+  }
+
   function showStep(step) {
     clear();
-    const block = chosenBlock.value;
-    const blocks = block === "mean" ? Object.values(weights) : [weights[block]];
-    const ranked = [...layers[0].children]
+    const chosen = layers.findIndex((layer) => layer.matches(".chosen"));
+    const layer = chosen in weights ? chosen : 0;
+    const ranked = [...layers[layer].children]
       .map((region, n) => {
-        const weight = blocks.reduce((sum, it) => sum + it[step][n], 0) / blocks.length / UNITS;
+        const weight = weightOf(layer, step, n);
         return { region, weight, note: `${(100 * weight).toFixed(weight < 0.1 ? 1 : 0)}%` };
       })
       .sort((a, b) => b.weight - a.weight);
+    if (weights.names) {
+      names.forEach((name, n) => name.style.setProperty("--weight", weightOf("names", step, n)));
+    }
+    names[words[step].dataset.name]?.classList.add("lit");
     light(ranked);
     moving?.setAttribute("points", windows[step].getAttribute("points"));
     words[step].classList.add("lit");

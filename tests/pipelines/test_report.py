@@ -67,7 +67,7 @@ def test_a_words_attention_is_that_of_the_step_that_wrote_it(trained):
         steps.append(maps["guided", 0])
 
     with attention.register_forward_pre_hook(record):
-        writer.search([[records]], config, SamplingOptions())
+        writer.find([[records]], config, SamplingOptions())
     explained = explain(writer, records, config)
     count = len(explained.words) + explained.finished
     decoded = torch.cat(steps[:count], dim=2)[0].mean(dim=0)

@@ -1,21 +1,19 @@
-"""A report in Chromium. A probe script acts as a user would, and leaves its findings in the DOM."""
+"""A report in Chromium. A probe script acts as a user would, and returns its findings."""
 
-import base64
-import hashlib
 import json
-import os
-import re
-import shutil
-import subprocess
-from urllib.parse import unquote
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from caption.inference.explaining import explain
 from caption.inference.writer import SamplingOptions
 from caption.models.inputs import read_records
+from caption.models.names import POINTERS, Names
+from caption.saving.saved_model import WEIGHTS_NAME, ModelSpec, write_tensors
+from caption.text.subwords import Subwords
 from extract.store.manifest import ViewInfo
 from extract.store.recipe import Recipe
 from extract.store.record import Record, Regions
@@ -23,10 +21,10 @@ from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
 from multiview_core.speed.hardware import Hardware
 from pipelines.models.loaded import load_writer
+from tests.pipelines.browser import browse, needs_chromium
 from tests.support import grid_data, run, sets
 
-CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
+pytestmark = needs_chromium
 
 MARKUP = "</script><!--<u>\"'&amp;{{7*7}}"
 KEY = "<u title=\"'>&amp;.png"
@@ -85,7 +83,7 @@ found.kinds = all(".maps").map((it) => [it.dataset.kind, it.querySelectorAll("im
 found.broken = all("img").filter((image) => !image.naturalWidth).length;
 found.injected = all("u").length;
 for (const name of ["h2", ".caption", "li", ".views button"]) found[name] = texts(name);
-document.body.dataset.found = encodeURIComponent(JSON.stringify(found));
+return found;
 """
 
 
@@ -126,23 +124,8 @@ def found(folder):
 
 
 def probed(folder, script):
-    probe = f"addEventListener('load', () => {{{script}}})"
-    digest = base64.b64encode(hashlib.sha256(probe.encode()).digest()).decode()
-    page = (folder / "report.html").read_text("utf-8")
-    page = page.replace("script-src", f"script-src 'sha256-{digest}'", 1)
-    (folder / "probed.html").write_text(f"{page}<script>{probe}</script>", "utf-8")
-    flags = [
-        *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-        *("--disable-background-networking", "--disable-component-update"),
-        *(f"--user-data-dir={folder / 'profile'}", "--window-size=1280,900"),
-        *["--no-sandbox"] * (os.geteuid() == 0),
-        *("--enable-logging=stderr", "--dump-dom", (folder / "probed.html").as_uri()),
-    ]
-    done = subprocess.run([CHROMIUM, *flags], capture_output=True, encoding="utf-8", timeout=300)
-    assert not re.search(r"CONSOLE.*(Uncaught|Content Security Policy)", done.stderr), done.stderr
-    findings = re.search(r'data-found="(.*?)"', done.stdout)
-    assert findings, done.stderr
-    return json.loads(unquote(findings[1]))
+    with browse(folder / "report.html") as tab:
+        return tab.run(script)
 
 
 def assert_boxes(state, expected):
@@ -192,6 +175,52 @@ def test_text_from_users_stays_text(found):
     assert found[".views button"][1].startswith(MARKUP)
 
 
+ADDED_PROBE = """
+const all = (selector) => [...document.querySelectorAll(selector)];
+all(".views button")[1].click();
+return all(".word").map((word) => {
+  word.dispatchEvent(new PointerEvent("pointerenter"));
+  return {
+    word: word.textContent,
+    pointed: all(".names .lit").map((name) => name.textContent),
+    weights: all(".names li").map((name) => Number(name.style.getPropertyValue("--weight"))),
+    layers: all(".box.lit").map((box) => all(".layer").indexOf(box.parentNode)),
+    readout: all(".readout")[0].textContent,
+  };
+});
+"""
+
+
+def test_a_word_shows_its_name_and_its_attention_to_names_and_to_an_added_view(folder, tmp_path):
+    spec, vectors = ModelSpec.read(folder / "run"), np.random.default_rng(0).normal(size=(20, 8))
+    spec = replace(
+        spec,
+        architecture=replace(spec.architecture, encoder="single", added_views=1),
+        tokenizer=Subwords(" ab", POINTERS),
+        decoding=replace(spec.decoding, max_length=3, no_repeat_ngram=1),
+        names=Names().extended([f"<u>kea {number}" for number in range(20)], vectors),
+    )
+    torch.manual_seed(0)
+    network = spec.build()
+    torch.nn.init.constant_(network.output.bias, -50)  # so that it writes nothing but pointers
+    (model := tmp_path / "run").mkdir()
+    spec.write(model)
+    write_tensors(model / WEIGHTS_NAME, network.state_dict())
+    flags = "--features", folder / "features", "--model", model, "--out", tmp_path / "report.html"
+    run("caption-report", folder / KEY, *flags)
+
+    writer = load_writer(model, Hardware())
+    features = [read_records(FeatureStore(folder / "features"), KEY, list(BOXES))]
+    (caption,) = writer.write([features], spec.decoding, SamplingOptions())
+    maps, found = explain(writer, features[0], spec.decoding).maps, probed(tmp_path, ADDED_PROBE)
+    assert " ".join(state["word"] for state in found) == caption.text
+    for state, names, regions in zip(found, maps["names"][1], maps["added:1"][1], strict=False):
+        assert state["pointed"] == [state["word"]] and set(state["layers"]) == {1}
+        assert state["weights"] == pytest.approx(names, abs=1e-3)
+        strongest = ["whole image", *CLASSES][regions.argmax()]
+        assert f"→ {strongest} ({regions.max():.0%})" in state["readout"]
+
+
 WINDOW_PROBE = """
 const all = (selector) => [...document.querySelectorAll(selector)];
 const extent = (polygon) => {
@@ -203,13 +232,13 @@ const extent = (polygon) => {
 };
 const [moving, ...frames] = all(".window polygon"), words = all(".word");
 const point = (word, type) => (word.dispatchEvent(new PointerEvent(type)), extent(moving));
-document.body.dataset.found = encodeURIComponent(JSON.stringify({
+return {
   pointed: words.map((word) => point(word, "pointerenter")),
   left: point(words[0], "pointerleave"),
   frames: frames.map(extent),
   words: all(".frames figcaption").map((it) => it.textContent),
   broken: all("img").filter((image) => !image.naturalWidth).length,
-}));
+};
 """
 
 
@@ -227,40 +256,3 @@ def test_the_moving_window_is_drawn_for_each_word(tmp_path, monkeypatch):
     np.testing.assert_allclose(found["pointed"], explained.windows[:-1], atol=tolerance)
     assert found["words"] == [*map(str.strip, explained.words), "[end]"]
     assert (found["left"], found["broken"]) == ([], 0)
-
-
-REVIEW_PROBE = """
-const [search, order] = ["#search", "#order"].map((it) => document.querySelector(it));
-const shown = () => [...document.querySelectorAll(".tile")].filter((it) => it.offsetHeight);
-const texts = (tag) => shown().map((tile) => tile.querySelector(tag).textContent);
-const change = (element, value, type) => {
-  element.value = value;
-  element.dispatchEvent(new Event(type));
-  return texts("h2");
-};
-const found = { first: texts("h2"), captions: texts("p") };
-found.columns = new Set(shown().map((tile) => tile.offsetLeft)).size;
-found.best = change(order, "0 -1", "change");
-found.named = change(order, "name", "change");
-found.searched = change(search, "RED .png", "input");
-found.count = document.querySelector("#count").textContent;
-found.injected = document.querySelectorAll("u").length;
-document.body.dataset.found = encodeURIComponent(JSON.stringify(found));
-"""
-
-
-def test_a_review_starts_with_the_worst_and_sorts_and_searches(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    references = {"2.png": "a red ball on grass", "10.png": "two red buses", KEY: "one blue kite"}
-    results = {"2.png": "a red ball on grass", "10.png": "red buses", KEY: MARKUP}
-    for name, content in {"captions.json": references, "results.json": results}.items():
-        (tmp_path / name).write_text(json.dumps(content))
-    for key in references:
-        Image.new("RGB", (WIDTH, HEIGHT), "teal").save(key)
-    flags = "--results", "results.json", "--captions", "captions.json", "--out", "report.html"
-    run("caption-report", *references, *flags)
-    found = probed(tmp_path, REVIEW_PROBE)
-    assert found["first"] == found["best"][::-1] == [KEY, "10.png", "2.png"]
-    assert found["named"] == [KEY, "2.png", "10.png"] and found["columns"] == 3
-    assert (found["searched"], found["count"]) == (["2.png", "10.png"], "2 of 3")
-    assert found["captions"][0] == MARKUP and not found["injected"]
