@@ -18,6 +18,7 @@ import numpy as np
 from PIL import Image
 
 from extract.store.manifest import ViewInfo
+from extract.store.recipe import Recipe
 from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
@@ -85,7 +86,7 @@ def seconds_to_stop(folder: Path) -> float:
 def seconds_to_open(path: Path) -> float:
     """For a new process to list the keys, with its start."""
     store = FeatureStore.create(path, "umv", "small")
-    store.add_view(ViewInfo("small", {"imported": True, "width": 8}))
+    store.add_view(ViewInfo("small", Recipe(imported=True, width=8)))
     regions = Regions(np.ones((1, 8), np.float32)).rounded()
     with StoreWriter(store) as writer:
         for number in range(RECORDS):

@@ -11,11 +11,12 @@ from caption.models.transformer import TransformerConfig
 from caption.saving.saved_model import ModelSpec, SavedModel
 from caption.text.words import Words
 from extract.store.manifest import ViewInfo
+from extract.store.recipe import Recipe
 from extract.store.record import Record, Regions
 
 REGIONS, FEATURES, WORDS, BEAM, STEPS = 100, 2048, 9487, 3, 16
 CONFIG = TransformerConfig("single")
-VIEW = ViewInfo("random", {"imported": True, "width": FEATURES})
+VIEW = ViewInfo("random", Recipe(imported=True, width=FEATURES))
 TOKENIZER = Words(f"w{number}" for number in range(WORDS))
 DECODING = DecodingConfig(BEAM, min_length=STEPS - 1, max_length=STEPS - 1)
 """The last step writes the end."""

@@ -14,6 +14,7 @@ import click
 import numpy as np
 
 from extract.store.manifest import ViewInfo
+from extract.store.recipe import Recipe
 from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
@@ -26,7 +27,7 @@ def write_data(folder: Path, megabytes: int) -> None:
     generator = np.random.default_rng(0)
     regions = Regions(generator.random((REGIONS, WIDTH), np.float32)).rounded()
     store = FeatureStore.create(folder / "features", "umv", "random")
-    store.add_view(ViewInfo("random", {"imported": True, "width": WIDTH}))
+    store.add_view(ViewInfo("random", Recipe(imported=True, width=WIDTH)))
     with StoreWriter(store) as writer, (folder / "captions.tsv").open("w") as captions:
         captions.write("image\tcaption\n")
         for number in range(megabytes * 10**6 // regions.features.nbytes):

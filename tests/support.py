@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from extract.store.manifest import ViewInfo
+from extract.store.recipe import Recipe
 from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
@@ -61,7 +62,7 @@ def toy_data(folder, count=48, mode="umv", widths=None, subjects=SUBJECTS):
     generator = np.random.default_rng(0)
     store = FeatureStore.create(folder / "features", mode, next(iter(widths)))
     for name, width in widths.items():
-        store.add_view(ViewInfo(name, {"imported": True, "width": width}))
+        store.add_view(ViewInfo(name, Recipe(imported=True, width=width)))
     rows = []
     with StoreWriter(store) as writer:
         for number in range(count):

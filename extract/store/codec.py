@@ -6,11 +6,11 @@ docs/feature-store.md gives the layout. Nothing here can run code, and decoding 
 import json
 import math
 import struct
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from zlib_ng import zlib_ng  # zlib's CRC-32, several times as fast
 
 from extract.store.record import ARRAY_TYPES, Record, Regions, SourceFile
 from multiview_core.errors import DamagedStoreError
@@ -33,7 +33,7 @@ def pack(fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
     header = json.dumps({**fields, "arrays": table}, separators=(",", ":")).encode("ascii")
     header += b" " * (-(_PREFIX.size + len(header)) % _ALIGNMENT)
     body = b"".join([struct.pack("<I", len(header)), header, *parts])
-    return MAGIC + struct.pack("<I", zlib.crc32(body)) + body
+    return MAGIC + struct.pack("<I", zlib_ng.crc32(body)) + body
 
 
 def unpack(content: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -41,7 +41,7 @@ def unpack(content: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     if len(content) < _PREFIX.size or not content.startswith(MAGIC):
         raise DamagedStoreError("it does not begin as stored data does")
     _, checksum, length = _PREFIX.unpack_from(content)
-    if zlib.crc32(memoryview(content)[8:]) != checksum:
+    if zlib_ng.crc32(memoryview(content)[8:]) != checksum:
         raise DamagedStoreError("its checksum does not match")
     start = _PREFIX.size + length
     try:

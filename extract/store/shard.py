@@ -6,13 +6,13 @@ import secrets
 import shutil
 import struct
 import time
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import lmdb
+from zlib_ng import zlib_ng
 
 from extract.store import codec
 from extract.store.index import IndexEntry, ShardIndex
@@ -35,7 +35,7 @@ def _file_crc32(path: Path) -> int:
     checksum = 0
     with path.open("rb") as file:
         while block := file.read(1 << 20):
-            checksum = zlib.crc32(block, checksum)
+            checksum = zlib_ng.crc32(block, checksum)
     return checksum
 
 

@@ -14,6 +14,7 @@ from caption.inference.writer import CaptionWriter
 from caption.models.inputs import read_records
 from caption.saving.saved_model import SavedModel
 from extract.store.manifest import ViewInfo
+from extract.store.recipe import Recipe
 from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
@@ -50,7 +51,7 @@ def write_lines(path, rows):
 def make_data(captions):
     """Three images of each caption, of which the last is for validation."""
     store = FeatureStore.create(Path("features"), "umv", "a")
-    store.add_view(ViewInfo("a", {"imported": True, "width": 12}))
+    store.add_view(ViewInfo("a", Recipe(imported=True, width=12)))
     rows = []
     with StoreWriter(store) as writer:
         for copy, split in enumerate(["train", "train", "val"]):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from extract.store.manifest import ViewInfo
+from extract.store.recipe import Recipe
 from extract.store.record import Record, Regions
 from extract.store.store import FeatureStore
 from extract.store.writer import StoreWriter
@@ -38,7 +39,7 @@ def elsewhere(tmp_path, monkeypatch):
 def towers(monkeypatch):
     """Photos and sentences that share their meanings, but lie far apart and differ in length."""
     store = FeatureStore.create(Path("features"), "umv", "towers")
-    store.add_view(ViewInfo("towers", {"imported": True, "width": WIDTH}))
+    store.add_view(ViewInfo("towers", Recipe(imported=True, width=WIDTH)))
     generator = np.random.default_rng(1)
     with StoreWriter(store) as writer:
         for key, text in PHOTOS.items():
