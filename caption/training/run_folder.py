@@ -90,8 +90,6 @@ class RunFolder(BaseRunFolder):
             return {}
         defaults = Settings.of({key: stored[key] for key in stored.keys() & {"architecture"}})
         implied = {name: value for name, value in defaults.flat().items() if name not in stored}
-        if "tokenizer" in implied:  # and its max_length was not fitted to the captions
-            implied["max_length"] = stored["max_length"]
         return json.loads(json.dumps(implied))
 
     def _read_config(self) -> dict[str, Any] | None:

@@ -16,6 +16,9 @@ rows:
   Ensemble: {ensemble: [SV 1, SV 2, AMV 1, AMV 2, UMV 1, UMV 2, UMV 3]}
 submissions:
   captions_val2014_mt_results.json:
-    {row: Ensemble, captions: coco/annotations/captions_val2014.json, split: val}
+    row: Ensemble
+    captions: [coco/annotations/captions_train2014.json, coco/annotations/captions_val2014.json]
+    split: val
   captions_test2014_mt_results.json:
-    {row: Ensemble, captions: coco/annotations/image_info_test2014.json}
+    row: Ensemble
+    captions: [coco/annotations/image_info_test2014.json]

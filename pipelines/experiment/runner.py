@@ -15,6 +15,7 @@ from caption.training.run_folder import RunFolder
 from multiview_core.errors import InputError
 from multiview_core.files.atomic import exclusive, json_bytes
 from multiview_core.files.guard import Guard
+from multiview_core.files.keys import show_keys
 from pipelines.experiment.plan import ExperimentPlan
 from pipelines.experiment.rows import Row, plain_name
 from pipelines.experiment.stores import Stores
@@ -44,7 +45,12 @@ class Experiment:
         references = self.steps.captions.read(keys)
         references.split(references.match(keys, report=False), str(self.steps.captions.split))
         for submission in self.plan.submissions:
-            submission.captions.select(keys)
+            selected, ids = submission.captions.select(keys)
+            if unlisted := [key for key in selected if key not in ids]:
+                raise InputError(
+                    f"The submission {submission.name} would hold images that its captions give no "
+                    f"id: {show_keys(unlisted)}. Name a split, or a list of images alone."
+                )
         for path in self.table_files:
             Guard().check(path)
 

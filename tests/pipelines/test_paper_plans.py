@@ -46,10 +46,12 @@ def write_data_sets():
     splits = "train", "train", "restval", "val", "test", "test"
     write_karpathy(Path("coco/dataset_coco.json"), parts["train"] + parts["val"], splits)
     (folder := Path("coco/annotations")).mkdir()
-    notes = [{"id": i["id"], "image_id": i["id"], "caption": text} for i, text in parts["val"]]
-    val, test = ({"info": {}, "images": [i for i, _ in parts[part]]} for part in ("val", "test"))
-    (folder / "captions_val2014.json").write_text(json.dumps(val | {"annotations": notes}))
-    (folder / "image_info_test2014.json").write_text(json.dumps(test))
+    for part, entries in parts.items():
+        content, name = {"info": {}, "images": [image for image, _ in entries]}, "image_info"
+        if part != "test":
+            notes = [{"id": i["id"], "image_id": i["id"], "caption": text} for i, text in entries]
+            content["annotations"], name = notes, "captions"
+        (folder / f"{name}_{part}2014.json").write_text(json.dumps(content))
     flickr = write_split(Path("flickr30k/flickr30k-images"), [f"{n}.jpg" for n in range(5)], 0)
     write_karpathy(Path("flickr30k/dataset_flickr30k.json"), flickr, splits[1:])
     with zipfile.ZipFile("glove.6B.zip", "w") as archive:
