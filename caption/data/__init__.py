@@ -1,6 +1,13 @@
 """Caption files, their splits, and their match to image keys. `formats/` has the readers."""
 
 from caption.data.caption_set import CaptionedImage, CaptionSet
-from caption.data.read import CaptionFiles, default_captions, read_captions
+from caption.data.read import CaptionFiles, Captions, default_captions, read_captions
 
-__all__ = ["CaptionFiles", "CaptionSet", "CaptionedImage", "default_captions", "read_captions"]
+__all__ = [
+    "CaptionFiles",
+    "CaptionSet",
+    "CaptionedImage",
+    "Captions",
+    "default_captions",
+    "read_captions",
+]

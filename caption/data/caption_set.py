@@ -14,12 +14,15 @@ log = logging.getLogger(__name__)
 
 Key = TypeVar("Key", bound=str | int)
 
+UNLISTED = "unlisted"
+"""This is the split of an image that a list of the training images leaves out."""
+
 
 @dataclass(frozen=True, slots=True)
 class CaptionedImage:
     name: str  # as the caption file names it
     id: int | str  # COCO's id with its type kept, else the name
-    captions: tuple[str, ...]  # untokenized, and at least one
+    captions: tuple[str, ...]  # untokenized; none in a mere list of images
     split: str | None  # "train", "val" or "test", where the files say
 
 
@@ -37,7 +40,8 @@ class CaptionSet:
             raise InputError(
                 f"No caption matches an image. The captions are for "
                 f"{show_keys(image.name for image in self.images)}; the images are "
-                f"{show_keys(wanted)}. Check that --captions belongs to these images."
+                f"{show_keys(wanted)}. Check that --captions belongs to these images, and "
+                "that the right column is read (--image-column)."
             )
         if report and (count := len(self.images) - len(matched)):
             used = {image.name for image in matched.values()}
@@ -53,10 +57,12 @@ class CaptionSet:
     def split(self, matched: Mapping[Key, CaptionedImage], name: str) -> list[Key]:
         """Return the sorted keys of `matched` that are in the split `name`."""
         split = split_named(name)
-        if split not in self._given or split == "train":
-            members = self._derive(split, {image.name for image in matched.values()})
-        else:
-            members = self._named(split)
+        members = self._named(split)
+        if "val" not in self._given:
+            names = {image.name for image in matched.values()}
+            members = (members - self._hashed.names) | self._hashed.select(names, split)
+        elif split == "train":
+            members |= self._named(None)
         keys = [key for key, image in matched.items() if image.name in members]
         if not keys:
             raise InputError(self._explain_empty(split, matched))
@@ -97,27 +103,20 @@ class CaptionSet:
 
     @cached_property
     def _given(self) -> set[str]:
-        return {image.split for image in self.images if image.split}
+        return {image.split for image in self.images if image.split} - {UNLISTED}
 
     def _named(self, split: str | None) -> set[str]:
         return {image.name for image in self.images if image.split == split}
 
-    def _pool(self) -> set[str]:
-        """Return the training images or, where the files name none, the images in no split."""
-        return self._named("train" if "train" in self._given else None)
-
-    def _derive(self, split: str, names: set[str]) -> set[str]:
-        if split == "test" and self._given:
-            return set()
-        return self._pool() if "val" in self._given else self._hashed.select(names, split)
-
     @cached_property
     def _hashed(self) -> HashSplit:
-        if self._given:
-            log.info("The captions give no val split: holding out about 5% of train, by name.")
-        else:
-            log.info("The captions give no split: making one of about 90/5/5 from the names.")
-        return HashSplit(self._pool(), with_test=not self._given)
+        """Split the images that have no split or, if most have one, the training images too."""
+        unsplit, training = self._named(None), self._named("train")
+        if len(unsplit) > len(training) and "test" not in self._given:
+            log.info("Splitting the images that have no split about 90/5/5, by their names.")
+            return HashSplit(unsplit, with_test=True)
+        log.info("The captions give no val split: holding out about 5% of train, by name.")
+        return HashSplit(unsplit | training, with_test=False)
 
     def _explain_empty(self, split: str, matched: Mapping[Key, CaptionedImage]) -> str:
         images = f"the {len(matched)} matched images are {show_keys(matched)}"

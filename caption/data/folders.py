@@ -6,20 +6,19 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from caption.data.columns import Columns
 from caption.data.formats import read_file
+from caption.data.formats.columns import ReadOptions
 from caption.data.formats.parquet import read_parquet
+from caption.data.formats.records import CaptionRecord, NotCaptionsError, ParsedFile, warn_of
 from caption.data.formats.rows import names_images
 from caption.data.formats.sidecars import (
-    WHOLE,
     by_stem,
     choose_sidecars,
     pair_sidecars,
     read_sidecars,
 )
+from caption.data.formats.split_names import SPLITS, split_in_name
 from caption.data.formats.webdataset import read_tar
-from caption.data.records import CaptionRecord, NotCaptionsError, ParsedFile, warn_of
-from caption.data.splits import SPLITS, split_in_name
 from multiview_core.errors import InputError
 from multiview_core.files.keys import show_keys
 from multiview_core.files.parquet import is_parquet_name
@@ -39,7 +38,7 @@ _COMPANIONS = re.compile(r"(instances|person_keypoints)_.*\.json|.*\.lemma\.toke
 @dataclass
 class Folder:
     path: Path
-    columns: Columns
+    options: ReadOptions
     prefix: str = ""
     """This goes before the name of each image that is named by its place in the folder."""
     passed: dict[str, str] = field(default_factory=dict)
@@ -50,9 +49,9 @@ class Folder:
         files = visible_files(self.path)
         pairs = choose_sidecars(self.path, files)
         candidates = sorted(set(filter(_is_candidate, files)) - set(pair_sidecars(files).values()))
-        top = self._read_each(candidates, lambda file: read_file(self.path / file, self.columns))
+        top = self._read_each(candidates, lambda file: read_file(self.path / file, self.options))
         lists = [parsed for parsed in top if parsed.is_split_list]
-        tables = [parsed for parsed in top if not parsed.is_split_list]
+        tables = [parsed for parsed in top if not (parsed.is_split_list or parsed.is_image_list)]
         chosen = self._choose(files, pairs, tables, lists)
         if not chosen and not lists:
             reason = next(reversed(self.passed.values()), "")
@@ -67,18 +66,18 @@ class Folder:
 
     def read_metadata(self, file: str) -> ParsedFile:
         """Read a metadata file, whose names are relative to its own folder."""
-        parsed = read_file(self.path / file, self.columns)
+        parsed = read_file(self.path / file, self.options)
         if place := self.prefix + file[: file.rfind("/") + 1]:
             parsed.records = [
-                CaptionRecord(place + name, captions, split, None if id == name else id)
-                for name, captions, split, id in parsed.records
+                row._replace(name=place + row.name, id=None if row.id == row.name else row.id)
+                for row in parsed.records
             ]
         parsed.named_split = _folder_split(place)
         return parsed
 
     def read_shard(self, file: str) -> ParsedFile:
         read = read_parquet if is_parquet_name(file) else read_tar
-        parsed = read(self.path / file, self.columns, self.prefix + file)
+        parsed = read(self.path / file, self.options, self.prefix + file)
         parsed.named_split = _folder_split(self.prefix + file) or split_in_name(parsed.path.stem)
         return parsed
 
@@ -123,7 +122,7 @@ class Folder:
         """Pair `x` with `x.txt`, if the folder has one text file for each image but no images."""
         listed = {parsed.path.name for parsed in lists}
         pairs = by_stem(file for file in files if file not in listed)
-        texts = (read_text(self.path / file) for file in pairs.values())
+        texts = (read_text(self.path / file, self.options.encoding) for file in pairs.values())
         if len(pairs) < 2 or any(map(names_images, texts)):
             return {}
         for file in pairs.values():
@@ -132,7 +131,7 @@ class Folder:
 
     def _read_sidecars(self, pairs: dict[str, str]) -> list[ParsedFile]:
         by_split: dict[str | None, list[CaptionRecord]] = {}
-        for record in read_sidecars(self.path, pairs, self.columns.caption == WHOLE):
+        for record in read_sidecars(self.path, pairs, self.options):
             name = self.prefix + record.name
             by_split.setdefault(_folder_split(name), []).append(
                 CaptionRecord(name, record.captions)

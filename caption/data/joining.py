@@ -5,8 +5,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from caption.data.caption_set import CaptionedImage, CaptionSet
-from caption.data.records import MAX_CAPTION_CHARACTERS, ParsedFile, warn_of
+from caption.data.caption_set import UNLISTED, CaptionedImage, CaptionSet
+from caption.data.checks import MAX_CAPTION_CHARACTERS, refuse_markers
+from caption.data.formats.parquet import CHECKSUM
+from caption.data.formats.records import ParsedFile, warn_of
 from multiview_core.errors import InputError
 from multiview_core.files.keys import show_keys
 
@@ -24,19 +26,18 @@ class _Draft:
 
 
 def join_files(files: list[ParsedFile]) -> list[CaptionedImage]:
-    """Return the images that have a usable caption, in the order of their files."""
+    """Return the images that have a usable caption, or all of them if the files are only lists."""
+    if all(file.is_split_list or file.is_image_list for file in files):
+        listed = _gather(files).items()
+        return [CaptionedImage(name, draft.id, (), draft.split) for name, draft in listed]
     lists = [file for file in files if file.is_split_list]
     files = [file for file in files if not file.is_split_list]
-    if not files:
-        raise InputError(
-            f"{lists[0].path} names images but has no captions. Give the caption file too, with "
-            "another --captions."
-        )
+    _name_copies_alike(files)
+    for file in files:
+        refuse_markers([text for record in file.records for text in record.captions], file.path)
     drafts = _gather(files)
-    for file in lists:
-        _apply_list(file, drafts)
-    if not any(draft.split for draft in drafts.values()):
-        _split_by_file(files, drafts)
+    training = {name for file in lists for name in _apply_list(file, drafts)}
+    _split_by_file(files, drafts, training)
     images = [
         CaptionedImage(name, draft.id, tuple(draft.captions), draft.split)
         for name, draft in drafts.items()
@@ -45,6 +46,18 @@ def join_files(files: list[ParsedFile]) -> list[CaptionedImage]:
     if images:
         _report(images, [name for name, draft in drafts.items() if not draft.captions])
     return images
+
+
+def _name_copies_alike(files: list[ParsedFile]) -> None:
+    """Give an image that several Parquet files of one split embed the name that it has first."""
+    names: dict[tuple[str | None, ...], str] = {}
+    for file in files:
+        for at, record in enumerate(file.records):
+            if checksum := record.fields and record.fields.get(CHECKSUM):
+                name = names.setdefault((checksum, file.named_split, record.split), record.name)
+                file.records[at] = record._replace(
+                    name=name, id=None if record.id == record.name else record.id
+                )
 
 
 def _gather(files: list[ParsedFile]) -> dict[str, _Draft]:
@@ -83,7 +96,8 @@ def _assign(name: str, draft: _Draft, split: str | None, path: Path) -> None:
         draft.split, draft.split_from = split, path
 
 
-def _apply_list(file: ParsedFile, drafts: dict[str, _Draft]) -> None:
+def _apply_list(file: ParsedFile, drafts: dict[str, _Draft]) -> list[str]:
+    """Give the listed images their splits. If the list has training images, return them all."""
     listed = list(dict.fromkeys(record.name for record in file.records))
     known = CaptionSet(CaptionedImage(name, draft.id, (), None) for name, draft in drafts.items())
     if not (matched := known.pair(listed)):
@@ -95,14 +109,24 @@ def _apply_list(file: ParsedFile, drafts: dict[str, _Draft]) -> None:
         if image := matched.get(record.name):
             _assign(image.name, drafts[image.name], record.split, file.path)
     warn_of(f"Images in {file.path} with no caption", [n for n in listed if n not in matched])
+    has_training = any(record.split == "train" for record in file.records)
+    return [image.name for image in matched.values() if has_training]
 
 
-def _split_by_file(files: list[ParsedFile], drafts: dict[str, _Draft]) -> None:
-    """Take the split from names such as train.json and val.json, if they name at least two."""
-    if len({file.named_split for file in files} - {None}) > 1:
-        for file in files:
-            for record in file.records:
-                _assign(record.name, drafts[record.name], file.named_split, file.path)
+def _split_by_file(files: list[ParsedFile], drafts: dict[str, _Draft], listed: set[str]) -> None:
+    """Split the remaining images by names such as train.json and val.json, if two are given.
+
+    Where the `listed` images were picked from a file, the rest of that file is `UNLISTED`.
+    """
+    unsplit = {name for name, draft in drafts.items() if not draft.split} - listed
+    are_named = len({file.named_split for file in files} - {None}) > 1
+    for file in files:
+        names = {record.name for record in file.records}
+        split = file.named_split if are_named else None
+        if split in (None, "train") and 2 * len(names & listed) > len(listed):
+            split = UNLISTED
+        for name in sorted(names & unsplit):
+            _assign(name, drafts[name], split, file.path)
 
 
 def _report(images: list[CaptionedImage], uncaptioned: list[str]) -> None:
@@ -116,9 +140,11 @@ def _report(images: list[CaptionedImage], uncaptioned: list[str]) -> None:
     counts = [len(image.captions) for image in images]
     each = str(min(counts)) if min(counts) == max(counts) else f"{min(counts)} to {max(counts)}"
     sizes = Counter(image.split for image in images)
-    parts = [f"{sizes[split]} {split}" for split in ("train", "val", "test") if sizes[split]]
+    parts = [
+        f"{sizes[split]} {split}" for split in ("train", "val", "test", UNLISTED) if sizes[split]
+    ]
     if parts and sizes[None]:
-        parts.append(f"{sizes[None]} " + ("in no split" if sizes["train"] else "left for train"))
+        parts.append(f"{sizes[None]} with no split")
     log.info(
         "Read %d captions of %d images, %s each%s",
         *(sum(counts), len(images), each, f": {', '.join(parts)}" if parts else ""),

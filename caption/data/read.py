@@ -3,86 +3,150 @@
 import json
 import logging
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from caption.data.caption_set import CaptionSet
-from caption.data.columns import Columns
 from caption.data.folders import METADATA, Folder
 from caption.data.formats import read_file
+from caption.data.formats.columns import ReadOptions
+from caption.data.formats.json_files import read_map
+from caption.data.formats.records import NotCaptionsError, ParsedFile, warn_of
+from caption.data.formats.split_names import split_in_name
 from caption.data.joining import join_files
-from caption.data.records import NotCaptionsError, ParsedFile
-from caption.data.splits import split_in_name, split_named
+from caption.data.splits import split_named
 from multiview_core.errors import InputError
 from multiview_core.files.keys import show_keys
 from multiview_core.files.parquet import is_parquet_name
-from multiview_core.files.paths import PathName, as_paths
+from multiview_core.files.paths import PathName
 from multiview_core.files.tars import is_tar
 from multiview_core.jobs.skipped import SKIPPED_NAME
 
 log = logging.getLogger(__name__)
 
-BY_NAME = Columns()
+CaptionMap = Mapping[Any, Any]
+"""This maps an image's key or id to its caption, or to a list of them."""
+Captions = PathName | CaptionMap | Sequence[PathName | CaptionMap]
 
-
-_CSV_HEADER = b"image,caption,score"
+_DICT = Path("the dict of captions")
+_OUTPUT_HEADER = re.compile(rb"image[,\t]caption[,\t]score\b")
 
 
 @dataclass(frozen=True)
 class CaptionFiles:
-    """The caption files that a job was given, with the columns to read and the split to use."""
+    """The captions that a job was given, with the way to read them and the split to use."""
 
-    paths: Sequence[Path] = ()
+    sources: Sequence[Path | CaptionMap] = ()
     """With none, the one `./captions*` is read."""
-    columns: Columns = BY_NAME
+    options: ReadOptions = field(default_factory=ReadOptions)
     split: str | None = None
 
     @classmethod
     def of(
         cls,
-        captions: PathName | Sequence[PathName] | None,
+        captions: Captions | None,
         image_column: str | None = None,
         caption_column: str | None = None,
         split: str | None = None,
         encoding: str | None = None,
     ) -> "CaptionFiles":
         """Build it from the flags, or the keywords, of the same names."""
-        columns = Columns(image_column, caption_column, encoding)
-        return cls(as_paths(captions or ()), columns, None if split is None else split_named(split))
+        for value in (image_column, caption_column, split, encoding):
+            if not isinstance(value, str | None):
+                raise InputError(
+                    f"A column, split or encoding is named by text, not {value!r:.60}."
+                )
+        try:
+            "".encode(encoding or "utf-8")
+        except LookupError:
+            raise InputError(f"--encoding {encoding} is unknown. Try cp1252 or gbk.") from None
+        options = ReadOptions(image_column, caption_column, encoding)
+        return cls(_as_sources(captions), options, None if split is None else split_named(split))
+
+    @property
+    def paths(self) -> list[Path]:
+        return [source for source in self.sources if isinstance(source, Path)]
 
     @property
     def wanted(self) -> bool:
         """Whether a job that can do without captions was told to use some."""
-        return bool(self.paths) or self.split is not None
+        return bool(self.sources) or self.split is not None
 
     def read(self, keys: Iterable[str | int] = ()) -> CaptionSet:
-        return read_captions(self.paths or [default_captions()], self.columns)
+        """Read the captions. The images' `keys` tell which of a table's columns names them."""
+        captions = self._read(list(keys))
+        if not captions.images[0].captions:
+            raise InputError(
+                f"{self._names} names images but has no captions. Give the caption file too, with "
+                "another --captions."
+            )
+        return captions
 
     def select(self, keys: list[str]) -> tuple[list[str], dict[str, int | str]]:
-        """Return the keys to caption, in their order, and the ids that the files give them."""
+        """Return the keys to caption, in their order, and the ids that the files give them.
+
+        Those are the split's, or else the listed ones if the files list images without captions.
+        """
         if not self.wanted:
             return keys, {}
-        captions = self.read(keys)
+        captions = self._read(keys)
         matched = captions.match(keys, report=False)
         ids = {key: image.id for key, image in matched.items() if image.id != image.name}
-        chosen = set(keys if self.split is None else captions.split(matched, self.split))
+        chosen = set(keys if captions.images[0].captions else matched)
+        if self.split:
+            chosen = set(captions.split(matched, self.split))
+        elif not captions.images[0].captions:
+            absent = {image.name for image in captions.images} - {
+                image.name for image in matched.values()
+            }
+            warn_of("Listed images that were not found", sorted(absent))
         return [key for key in keys if key in chosen], ids
 
+    @property
+    def _names(self) -> str:
+        return ", ".join(
+            str(source if isinstance(source, Path) else _DICT) for source in self.sources
+        )
 
-def read_captions(paths: Sequence[Path], columns: Columns = BY_NAME) -> CaptionSet:
+    def _read(self, keys: Sequence[str | int]) -> CaptionSet:
+        if not self.sources:
+            return replace(self, sources=[default_captions()])._read(keys)
+        log.info("Reading captions from %s.", self._names)
+        paths = list({path.resolve(): path for path in self.paths}.values())
+        files = _read_paths(paths, replace(self.options, keys=keys))
+        if len(files) == 1 and files[0].is_token_file:
+            files += _split_lists_beside(files[0].path, self.options)
+        files += [
+            read_map(_DICT, given.items()) for given in self.sources if isinstance(given, Mapping)
+        ]
+        for columns, file in {file.columns: file for file in files if file.columns}.items():
+            log.info("%s: %s.", file.path, columns)
+        if not (images := join_files(files)):
+            raise InputError(f"There is no caption with a word in {self._names}.")
+        return CaptionSet(images)
+
+
+def read_captions(captions: Captions) -> CaptionSet:
     """Read caption files, split lists and folders, each recognized by its content."""
-    paths = list({Path(path).resolve(): Path(path) for path in paths}.values())
-    if not paths:
-        raise InputError("No captions were given. Name a file or folder with --captions.")
-    log.info("Reading captions from %s.", ", ".join(map(str, paths)))
-    files = _read_paths(paths, columns)
-    if len(files) == 1 and files[0].is_token_file:
-        files += _split_lists_beside(files[0].path)
-    if not (images := join_files(files)):
-        raise InputError(f"There is no caption with a word in {', '.join(map(str, paths))}.")
-    return CaptionSet(images)
+    return CaptionFiles.of(captions).read()
+
+
+def _as_sources(captions: object) -> list[Path | CaptionMap]:
+    if captions is None:
+        return []
+    if isinstance(captions, list | tuple):
+        return [source for item in captions for source in _as_sources(item)]
+    if isinstance(captions, str | os.PathLike):
+        return [Path(captions)]
+    if isinstance(captions, Mapping):
+        return [captions]
+    raise InputError(
+        f"captions takes paths, or a dict from image to captions, not {captions!r:.60}."
+    )
 
 
 def default_captions() -> Path:
@@ -113,13 +177,15 @@ def _is_results(path: Path) -> bool:
     if path.with_name(f".{path.name}.settings.json").exists():
         return True
     with suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
-        if (first := file.readline(1 << 16)).strip().removesuffix(b",match") == _CSV_HEADER:
+        if _OUTPUT_HEADER.match(first := file.readline(1 << 16)):
             return True
-        return isinstance(it := json.loads(first), dict) and {"image", "caption", "score"} <= {*it}
+        return isinstance(row := json.loads(first), dict) and {"image", "caption", "score"} <= {
+            *row
+        }
     return False
 
 
-def _read_paths(paths: list[Path], columns: Columns) -> list[ParsedFile]:
+def _read_paths(paths: list[Path], options: ReadOptions) -> list[ParsedFile]:
     # train/ and val/ may each hold a 1.jpg, so names start from what the folders have in common.
     places = {
         path: (path if path.is_dir() else path.parent).resolve()
@@ -130,24 +196,24 @@ def _read_paths(paths: list[Path], columns: Columns) -> list[ParsedFile]:
     files = []
     for path in paths:
         if path not in places:
-            files.append(read_file(path, columns))
+            files.append(read_file(path, options))
             continue
         prefix = "".join(f"{part}/" for part in places[path].relative_to(common).parts)
         if path.is_dir():
-            files += Folder(path, columns, prefix).read()
+            files += Folder(path, options, prefix).read()
         elif path.name in METADATA:
-            files.append(Folder(path.parent, columns, prefix).read_metadata(path.name))
+            files.append(Folder(path.parent, options, prefix).read_metadata(path.name))
         else:
-            files.append(Folder(path.parent, columns, prefix).read_shard(path.name))
+            files.append(Folder(path.parent, options, prefix).read_shard(path.name))
     return files
 
 
-def _split_lists_beside(token_file: Path) -> list[ParsedFile]:
+def _split_lists_beside(token_file: Path, options: ReadOptions) -> list[ParsedFile]:
     lists = []
     for path in sorted(token_file.parent.glob("[!.]*.txt")):
         if path != token_file and split_in_name(path.stem):
             with suppress(NotCaptionsError):
-                if (parsed := read_file(path, BY_NAME)).is_split_list:
+                if (parsed := read_file(path, options)).is_split_list:
                     lists.append(parsed)
     if lists:
         names = ", ".join(parsed.path.name for parsed in lists)

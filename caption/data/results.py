@@ -3,19 +3,27 @@
 This is stricter than reading references: a result that is lost or doubled changes the score.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from caption.data.columns import Columns
+from caption.data.checks import MAX_CAPTION_CHARACTERS, refuse_markers
 from caption.data.folders import visible_files
 from caption.data.formats import json_files, parse_file, sidecars
-from caption.data.records import MAX_CAPTION_CHARACTERS, NotCaptionsError, TextFile, warn_of
+from caption.data.formats.columns import (
+    ReadOptions,
+    Record,
+    caption_columns,
+    image_columns,
+    images_at,
+)
+from caption.data.formats.records import NotCaptionsError, Rows, TextFile, warn_of
+from caption.data.formats.values import identifier
 from multiview_core.errors import InputError
 from multiview_core.files.keys import is_image_name, show_keys
+from multiview_core.files.paths import PathName
 from multiview_core.files.text import read_text
-
-_Result = tuple[str | int, str, str]  # the image, its caption, and where in the file they stand
 
 _FORMATS = (
     "Results are JSON Lines or CSV with `image` and `caption`, a JSON list with `image_id` and "
@@ -23,54 +31,79 @@ _FORMATS = (
 )
 
 
-def read_results(path: Path, whole_sidecars: bool = False) -> dict[str | int, str]:
+class _Result(NamedTuple):
+    image: str | int
+    caption: Any
+    where: str
+    fields: Record | None = None
+
+
+def read_results(
+    source: PathName | Mapping[Any, str], whole_sidecars: bool = False
+) -> dict[str | int, str]:
     """Return each image's caption, by key or COCO id. A file's format is told from its content.
 
     Each line of a sidecar is a caption, unless `whole_sidecars` joins them.
     """
-    path = Path(path)
     results: dict[str | int, str] = {}
-    found = _read_folder(path, whole_sidecars) if path.is_dir() else _read_file(path)
-    for image, caption, where in found:
+    for image, caption, where, _ in _read(source, whole_sidecars):
         if image in results:
             raise InputError(
                 f"{where} has a second caption for {image!r}, but results have one per image. "
                 "Remove one; or, if these are the references, give them with --captions."
             )
+        if not isinstance(caption, str):
+            raise InputError(f"{where} needs one caption as text, but has {caption!r:.60}.")
         if len(caption) > MAX_CAPTION_CHARACTERS:
             raise InputError(
                 f"{where} has a caption of {len(caption):,} characters for {image!r}, above the "
                 f"limit of {MAX_CAPTION_CHARACTERS:,}."
             )
         results[image] = caption
+    origin = "the dict of results" if isinstance(source, Mapping) else source
     if not results:
-        raise InputError(f"{path} holds no results. {_FORMATS}")
+        raise InputError(f"{origin} holds no results. {_FORMATS}")
+    refuse_markers(results.values(), origin)
     return results
 
 
-def _read_file(path: Path) -> Iterator[_Result]:
-    file = TextFile(path, read_text(path), Columns())
-    if json_files.is_json_lines(file):
-        items = json_files.json_lines(file)
-    elif file.json is not None and not json_files.read_image_map(file):
-        listed = file.json if isinstance(file.json, list) else [file.json]
-        items = json_files.objects(listed, f"{path}, record")
-    else:
-        return _read_table(file)
-    return (_read_object(item, where) for where, item in items)
+def read_result_fields(path: Path) -> dict[str | int, Record]:
+    """Return all the fields of each result, such as its `tags`. A table's cells are text."""
+    return {result.image: result.fields or {} for result in _read(path, whole_sidecars=True)}
 
 
-def _read_object(item: dict[str, Any], where: str) -> _Result:
-    fields = [field for field, value in item.items() if value is not None]
-    found = Columns().find(fields)
-    if found is None or len(found.captions) != 1:
-        raise InputError(
-            f"{where} needs an image and one caption, but has {show_keys(fields)}. {_FORMATS}"
+def _read(source: object, whole_sidecars: bool) -> Iterator[_Result]:
+    if isinstance(source, Mapping):
+        return (
+            _Result(identifier(image, "A result"), text, f"Result {image!r}")
+            for image, text in source.items()
         )
-    image, caption = item[fields[found.image]], item[fields[found.captions[0]]]
-    if not isinstance(caption, str):
-        raise InputError(f"{where} needs one caption as text, but has {caption!r:.60}.")
-    return json_files.identifier(image, where), caption, where
+    if not isinstance(source, str | PathLike):
+        raise InputError(f"results takes a path or a dict of captions, not {source!r:.60}.")
+    if (path := Path(source)).is_dir():
+        return _read_folder(
+            path, ReadOptions(caption_column=sidecars.WHOLE if whole_sidecars else None)
+        )
+    file = TextFile(path, read_text(path), ReadOptions())
+    if json_files.is_json_lines(file):
+        return _read_objects(json_files.json_lines(file))
+    if file.json is None or json_files.read_image_map(file):
+        return _read_table(file)
+    listed = file.json if isinstance(file.json, list) else [file.json]
+    return _read_objects(json_files.objects(listed, f"{path}, record"))
+
+
+def _read_objects(rows: Rows) -> Iterator[_Result]:
+    rows = list(rows)
+    columns = image_columns([row for _, row in rows], ReadOptions())
+    for where, row in rows:
+        fields = tuple(field for field, value in row.items() if value is not None)
+        images, texts = images_at(row, columns, where), caption_columns(fields, None)
+        if len(images) != 1 or len(texts) != 1:
+            raise InputError(
+                f"{where} needs an image and one caption, but has {show_keys(fields)}. {_FORMATS}"
+            )
+        yield _Result(images[0], row[texts[0]], where, row)
 
 
 def _read_table(file: TextFile) -> Iterator[_Result]:
@@ -82,22 +115,22 @@ def _read_table(file: TextFile) -> Iterator[_Result]:
         raise InputError(message) from error
     has_names = any(is_image_name(record.name) for record in records)
     notes = []  # such as a spreadsheet's row of totals
-    for name, captions, *_ in records:
+    for name, captions, _, _, fields in records:
         if has_names and not is_image_name(name) and not any(captions):
             notes.append(name)
         elif len(captions) != 1:
             raise InputError(f"{file.path} has {len(captions)} captions for {name!r}. {_FORMATS}")
         else:
-            yield name, captions[0].strip(), str(file.path)
+            yield _Result(name, captions[0].strip(), str(file.path), fields)
     warn_of(f"{file.path}: rows with no image or caption, left out", notes)
 
 
-def _read_folder(folder: Path, whole: bool) -> Iterator[_Result]:
+def _read_folder(folder: Path, options: ReadOptions) -> Iterator[_Result]:
     """`x.txt` is the result for the `x.jpg` beside it, or for `x` if the images are elsewhere."""
     files = sorted(visible_files(folder))
     texts = sidecars.by_stem(files)
     pairs = sidecars.pair_sidecars(files) or texts
     warn_of("Text files beside no image, left out", sorted({*texts.values()} - {*pairs.values()}))
-    for record in sidecars.read_sidecars(folder, pairs, whole=whole):
+    for record in sidecars.read_sidecars(folder, pairs, options):
         for caption in record.captions:
-            yield record.name, caption, str(folder / pairs[record.name])
+            yield _Result(record.name, caption, str(folder / pairs[record.name]))

@@ -1,19 +1,13 @@
-"""The names of the splits, and the stable split that is made where the files give none."""
+"""The stable split that is made where the files give none."""
 
 import hashlib
 import logging
-import re
 from collections.abc import Collection
 
+from caption.data.formats.split_names import SPLITS
 from multiview_core.errors import InputError
 
 log = logging.getLogger(__name__)
-
-SPLITS = {
-    **dict.fromkeys(("train", "training", "restval"), "train"),
-    **dict.fromkeys(("val", "dev", "valid", "validation", "development"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
 _BAND = 2**64 // 20  # 5% of the hashes
 _HANDFUL = 10
@@ -26,19 +20,11 @@ def split_named(name: str) -> str:
     return split
 
 
-def split_in_name(file_name: str) -> str | None:
-    """Find the one split in a name such as `captions_val2014` or `Flickr_8k.devImages`."""
-    words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", file_name))
-    splits = {SPLITS.get(word.removesuffix("images").removesuffix("set")) for word in words}
-    splits.discard(None)
-    return splits.pop() if len(splits) == 1 else None
-
-
 class HashSplit:
     """A split by the hashes of the names, in which val comes first and test, if wanted, last."""
 
     def __init__(self, names: Collection[str], *, with_test: bool) -> None:
-        self._with_test = with_test
+        self.names, self._with_test = set(names), with_test
         self._parts = 3 if with_test else 2
         hashes = sorted((_hash(name), name) for name in names)
         self._rank = {name: rank for rank, (_, name) in enumerate(hashes)}

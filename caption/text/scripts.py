@@ -15,9 +15,10 @@ LETTERS = regex.compile(
     rf"{UNSPACED.pattern}|[[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED_LETTER}]+", regex.V1
 )
 """A run of letters and digits, or one character of a script without spaces."""
+_SURROGATE = regex.compile(r"\p{Cs}")
 
 
 def normalize(text: str) -> str:
     """Compose accents (NFC), and turn every run of white space into one space."""
-    text = regex.sub(r"\p{Cs}", " ", text)  # half of an emoji, in JSON that was cut, is no text
+    text = _SURROGATE.sub(" ", text)  # half of an emoji, in JSON that was cut, is no text
     return " ".join(unicodedata.normalize("NFC", text).split())

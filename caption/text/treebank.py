@@ -9,8 +9,8 @@ which `é` stands for every letter or accent beyond ASCII, and `0` for every suc
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from itertools import pairwise
 
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
@@ -114,11 +114,17 @@ def tokenize(text: str) -> list[str]:
     chunks = [*text.split(), "a" if text.islower() else "A"]
     words: list[str] = []
     for chunk, following in pairwise(chunks):
-        if chunk.isalpha() and (word := chunk.lower()) not in _TWO_WORDS:
+        if _is_plain(chunk) and (word := chunk.lower()) not in _TWO_WORDS:
             words.append(word)
         elif chunk not in _DROPPED:
-            words.extend(_cut(chunk, following))
+            # Only the reading of a final period depends on what follows.
+            words.extend(_cut(chunk, following if chunk.endswith(".") else ""))
     return words
+
+
+def _is_plain(chunk: str) -> bool:
+    """Tell a word that no rule would cut: letters, or ASCII letters and digits in any order."""
+    return chunk.isalpha() or (chunk.isalnum() and chunk.isascii() and len(chunk) <= _REACH)
 
 
 def detokenize(words: Sequence[str]) -> str:
@@ -135,18 +141,20 @@ def detokenize(words: Sequence[str]) -> str:
     return text
 
 
-def _cut(chunk: str, following: str) -> Iterator[str]:
+@lru_cache(maxsize=2**16)
+def _cut(chunk: str, following: str) -> tuple[str, ...]:
     shape = f"{chunk} {following} "
     if not shape.isascii():
         shape = "".join(map(_shape, shape))
-    start = 0
+    start, words = 0, []
     while start < len(chunk):
         matches = (pattern.match(shape, start, start + _REACH) for pattern in _patterns())
         longest = max(filter(None, matches), key=re.Match.end)
         end = longest.end(longest.lastindex or 0)
         if word := _spell(chunk[start:end].lower()):
-            yield word
+            words.append(word)
         start = end
+    return tuple(words)
 
 
 def _spell(token: str) -> str:

@@ -16,7 +16,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 from pillow_heif import HeifImageFile, get_file_mimetype
 
-from extract.images.depth import describe_samples, is_deep, load_deep
+from extract.images.depth import describe_samples, is_deep, load_deep, load_jpeg2000
 from extract.images.listing import FOREIGN_SUFFIX, RAW_SUFFIX, SIGNATURE
 from extract.images.location import parse_location, source_file
 from extract.images.resize import Resize
@@ -124,8 +124,7 @@ def read_file(location: str | Path) -> tuple[bytes, SourceFile]:
 
 
 def _digest(content: bytes) -> str:
-    """Hash a file. A deep image's hash also tells its features from those that were stored when
-    such images were clipped and not stretched."""
+    """Hash a file. As the store's format has it, a deep image's hash covers its stretching."""
     with suppress(Exception):  # decoding will say what is wrong
         if not content.startswith(b"\xff\xd8") and is_deep(_open(content)):
             return content_hash(content + b"stretched")
@@ -181,6 +180,8 @@ def _load(content: bytes, reduced: bool) -> tuple[Image.Image, tuple[int, int]]:
     if reduced and is_jpeg:
         image.draft(None, (REDUCED_SHORT_SIDE, REDUCED_SHORT_SIDE))
     shown = load_deep(image, lambda: _open(content)) if is_deep(image) else image
+    if image.format == "JPEG2000" and len(image.getbands()) > 1:
+        shown = load_jpeg2000(image, content)
     image.load()
     # Read after loading: the TIFF and HEIF plugins turn the image, and then clear the tag.
     orientation = _orientation(image)

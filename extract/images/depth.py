@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image, TiffImagePlugin
+from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from PIL.TiffImagePlugin import (
     BITSPERSAMPLE,
     PHOTOMETRIC_INTERPRETATION,
@@ -48,7 +49,8 @@ def load_deep(image: Any, reopen: Callable[[], Image.Image] | None = None) -> Im
     is_signed = _tag(image, SAMPLEFORMAT, 1)[0] == 2
     if getattr(image, "use_load_libtiff", False):  # Pillow swaps bytes that libtiff has swapped
         image.tile = [
-            it._replace(args=(it.args[0].replace("B", "N"), *it.args[1:])) for it in image.tile
+            tile._replace(args=(tile.args[0].replace("B", "N"), *tile.args[1:]))
+            for tile in image.tile
         ]
     samples = np.asarray(image)
     if image.format == "TIFF" and bits in (8, 32) and image.mode != "F":  # Pillow ignores the sign
@@ -59,6 +61,25 @@ def load_deep(image: Any, reopen: Callable[[], Image.Image] | None = None) -> Im
     shown = _window(values, ranges)
     white_is_zero = _tag(image, PHOTOMETRIC_INTERPRETATION, 1) == (0,)
     return Image.fromarray(255 - shown if white_is_zero else shown)
+
+
+def load_jpeg2000(image: Image.Image, content: bytes) -> Image.Image:
+    """Return a JPEG 2000 image that has several bands in 8 bits.
+
+    Pillow rounds the brightest deep samples up to 256, which wraps to 0. Where the header claims
+    8 bits, the codec clips instead, so a second reading tells those zeros from black.
+    """
+    start = content.index(b"\xff\x4f\xff\x51") + 42  # in SIZ: each band's sign and depth less 1
+    depths = slice(start, start + 3 * len(image.getbands()), 3)
+    if all(depth & 0x7F < 8 for depth in content[depths]):
+        return image
+    shallow = bytearray(content)
+    shallow[depths] = bytes(depth & 0x80 | min(depth & 0x7F, 7) for depth in content[depths])
+    values, clipped = np.array(image), np.asarray(Jpeg2KImageFile(io.BytesIO(shallow)))
+    values[(values == 0) & (clipped >= 128)] = 255
+    colour = values[..., :-1] if image.mode.endswith("A") else values
+    colour[:] = _window(colour.astype(np.float32), (255,))
+    return Image.frombytes(image.mode, image.size, values.tobytes())
 
 
 def describe_samples(content: bytes) -> str | None:

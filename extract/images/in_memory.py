@@ -10,6 +10,7 @@ from PIL import Image
 
 from extract.images.decode import Decoded, UnreadableImage, decode_bytes, decode_file, decode_image
 from extract.images.resize import Resize
+from multiview_core.errors import InputError
 from multiview_core.files.paths import PathName
 
 Photo = PathName | Image.Image | np.ndarray | torch.Tensor | bytes | bytearray | IO[bytes]
@@ -40,7 +41,7 @@ def decode_photo(photo: Any, resizes: Sequence[Resize]) -> Decoded:
         if not (photo := photo.read()):
             raise UnreadableImage("nothing is left to read in the file; rewind it with seek(0)")
     if not isinstance(photo, bytes | bytearray):
-        raise TypeError(
+        raise InputError(
             f"A photo is a path, a PIL image, an array, a tensor, bytes or an open file, not "
             f"{type(photo).__name__}."
         )
@@ -60,7 +61,7 @@ def _from_array(array: np.ndarray | torch.Tensor) -> Image.Image:
         axes.reverse()
     if array.ndim == 2:
         array, axes = array[..., None], [-1]
-    axis = next((it for it in axes if array.ndim == 3 and array.shape[it] in _CHANNELS), None)
+    axis = next((at for at in axes if array.ndim == 3 and array.shape[at] in _CHANNELS), None)
     if axis is None or not array.size:
         raise UnreadableImage(f"its shape is {shape}, and not a picture of 1, 3 or 4 channels")
     top = 1 if array.dtype.kind in "bf" else 65_535 if array.dtype == np.uint16 else 255

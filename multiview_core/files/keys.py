@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sized
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -16,6 +16,8 @@ _FEATURE_SUFFIXES = (".npz", ".npy", ".pth", ".pt")
 _COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_)?(\d{12})", re.ASCII)
 _BARE_ID = re.compile(r"0|[1-9]\d{0,11}", re.ASCII)
 _COUNTER = re.compile(r".|\D*\d{1,6}\D?")  # 1, IMG_0042, photo (3): such stems recur everywhere
+_LONG_ID = re.compile(r"\d{10}[^/]*\Z")  # COCO's and Flickr's never coincide by chance
+_SHORTEST_PREFIX = 7  # with its hyphen; shorter ones, such as `left_`, tell photos apart
 _CONTROLS = {0x2400 + code: code for code in range(0x20)} | {0x2421: 0x7F}
 _SYMBOLS: dict[int, int | str] = {code: symbol for symbol, code in _CONTROLS.items()}
 _SYMBOLS |= {code: f"\\x{code:x}" for code in range(0x80, 0xA0)}  # these have no symbols
@@ -27,26 +29,33 @@ class _Path(NamedTuple):
     file: str
 
 
+_Pairs = Iterable[tuple[_Path, _Path]]
+
+
 def match_keys(names: Iterable[str | int], keys: Iterable[str]) -> dict[str | int, str]:
     """Map names to keys, one to one: exactly, else by file name, stem or COCO id.
 
-    A looser rule pairs a name and a key only if no other name or key fits it as well, and
-    only if their folders don't contradict it. Names without a partner are left out.
+    A looser rule pairs a name and a key only if no other name or key fits it as well, and only if
+    their folders don't contradict it. Such pairs count only if they are too many to be chance.
     """
     all_names, all_keys = dict.fromkeys(names), dict.fromkeys(keys)
-    found: dict[str | int, str] = {
-        name: name for name in all_names if isinstance(name, str) and name in all_keys
-    }
-    most = min(len(all_names), len(all_keys))
-    if len(found) < most:
-        taken = set(found.values())
-        for name, key in _loose_pairs([*map(_parse, all_names)], [*map(_parse, all_keys)]):
-            if name not in found and key not in taken:
-                found[name] = key
-                taken.add(key)
-                if len(found) == most:
-                    break
+    found: dict[str | int, str] = {name: str(name) for name in all_names if name in all_keys}
+    if len(found) < min(len(all_names), len(all_keys)):
+        sides = [*map(_parse, all_names)], [*map(_parse, all_keys)]
+        found |= _one_to_one(_pairs(*sides, lambda path: path[1:]), found)
+        rest = all_names.keys() - found.keys(), all_keys.keys() - found.values()
+        loose = _one_to_one(_loose_pairs(*sides), found) if all(rest) else {}
+        long_ids = [pair for pair in loose.items() if any(map(_LONG_ID.search, map(str, pair)))]
+        if explains_most(loose, *rest) or explains_most(long_ids, loose):
+            found |= loose
+        if not found and explains_most(loose := _one_to_one(_prefixed_pairs(*sides), {}), *rest):
+            found = loose
     return {name: found[name] for name in all_names if name in found}
+
+
+def explains_most(pairs: Sized, *sides: Sized) -> bool:
+    """Tell whether there are pairs for at least half of one side."""
+    return 0 < min(map(len, sides)) <= 2 * len(pairs)
 
 
 def coco_id(key: str) -> int | None:
@@ -73,28 +82,48 @@ def symbols_as_controls(text: str) -> str:
     return text.translate(_CONTROLS)
 
 
-def _loose_pairs(names: list[_Path], keys: list[_Path]) -> Iterable[tuple[str | int, str]]:
-    """Yield plausible pairs of a name and a key, the surest first."""
-    whole_keys = _unique(keys, lambda path: path[1:])
-    for whole, name in _unique(names, lambda path: path[1:]).items():
-        if name and (key := whole_keys.get(whole)):
-            yield name.given, str(key.given)
-    del whole_keys
+def _one_to_one(pairs: _Pairs, earlier: dict[str | int, str]) -> dict[str | int, str]:
+    found: dict[str | int, str] = {}
+    taken = set(earlier.values())
+    for name, key in pairs:
+        if name.given not in earlier and name.given not in found and key.given not in taken:
+            found[name.given] = str(key.given)
+            taken.add(str(key.given))
+    return found
 
+
+def _pairs(names: list[_Path], keys: list[_Path], label: Callable[[_Path], Hashable]) -> _Pairs:
+    """Pair the names and keys that have the same label, which no other has."""
+    by_label = _unique(keys, label)
+    for shared, name in _unique(names, label).items():
+        if name and (key := by_label.get(shared)):
+            yield name, key
+
+
+def _loose_pairs(names: list[_Path], keys: list[_Path]) -> _Pairs:
+    """Yield plausible pairs of a name and a key, the surest first."""
     name_folders, key_folders = {name.folders for name in names}, {key.folders for key in keys}
     on_both_sides = name_folders & key_folders
     deepest = min(max(map(len, name_folders)), max(map(len, key_folders)))
     depths = {0} | {len(folders) for folders in name_folders | key_folders}
     for label in (str, _stem, _coco_id):
         for depth in sorted((depth for depth in depths if depth <= deepest), reverse=True):
-            tail = partial(_tail, depth, label)
-            by_tail = _unique(keys, tail)
-            for shared, name in _unique(names, tail).items():
-                if not (name and (key := by_tail.get(shared))):
-                    continue
+            for name, key in _pairs(names, keys, partial(_tail, depth, label)):
                 one_ends_the_other = depth in (len(name.folders), len(key.folders))
                 if one_ends_the_other or (depth == 0 and _moved(name, key, on_both_sides)):
-                    yield name.given, str(key.given)
+                    yield name, key
+
+
+def _prefixed_pairs(names: list[_Path], keys: list[_Path]) -> _Pairs:
+    """Pair by file name, less a prefix that an upload put before every name of one side."""
+    for side in (names, keys):
+        for width in range(_SHORTEST_PREFIX, len(side[0].file) if len(side) > 1 else 0):
+            if all(path.file[width - 1 : width] in ("-", "_") for path in side):
+                cut = [path._replace(file=path.file[width:]) for path in side]
+                if len({path.file[:width] for path in side}) == 1:  # `original-1` is not `1`
+                    cut = [path for path in cut if not _COUNTER.fullmatch(_stem(path.file))]
+                sides = (cut, keys) if side is names else (names, cut)
+                yield from _pairs(*sides, lambda path: _stem(path.file))
 
 
 def _moved(name: _Path, key: _Path, on_both_sides: set[tuple[str, ...]]) -> bool:

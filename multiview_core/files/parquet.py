@@ -1,7 +1,7 @@
 """Parquet files, with any images that they embed as Hugging Face's data sets do."""
 
+import hashlib
 import logging
-import zlib
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
@@ -40,37 +40,37 @@ def open_parquet(path: str | Path) -> Iterator[Any]:
 def image_columns(table: Any) -> list[str]:
     """Return the columns of `{bytes, path}`, with any named `image` first. The first is read."""
     paths = {table.schema.column(number).path for number in range(len(table.schema))}
-    found = (it for it in table.schema_arrow.names if {f"{it}.bytes", f"{it}.path"} <= paths)
+    found = (
+        name for name in table.schema_arrow.names if {f"{name}.bytes", f"{name}.path"} <= paths
+    )
     return sorted(found, key=lambda name: name != "image")
 
 
-def image_names(table: Any, column: str) -> list[str]:
-    """Name each row's image by its file's name, or by the row's number if that is not unique."""
-    cells = table.read([f"{column}.path"]).column(column).to_pylist()
-    names = [Path((cell or {}).get("path") or "").name for cell in cells]
-    uses = Counter(names)
-    return [name if name and uses[name] == 1 else f"{row:06d}" for row, name in enumerate(names)]
+def embedded_images(table: Any) -> list[tuple[str, Member]]:
+    """Return each row's image as a name, and a member whose offset is the first row that has it.
+
+    Rows with the same bytes are one image. Its name is its file's, if no other image has that,
+    or else the number of its first row.
+    """
+    first: dict[int, tuple[str, Member]] = {}
+    rows: list[int] = []
+    for batch in table.iter_batches(64, columns=image_columns(table)[:1]):
+        for cell in batch.column(0).to_pylist():
+            name, content = (cell or {}).get("path") or "", (cell or {}).get("bytes") or b""
+            member = Member(len(rows), len(content), _checksum(content))
+            rows.append(member.checksum if content else member.offset)
+            first.setdefault(rows[-1], (Path(name).name, member))
+    uses = Counter(name for name, _ in first.values())
+    images = map(first.__getitem__, rows)
+    return [(name if name and uses[name] == 1 else f"{at.offset:06d}", at) for name, at in images]
 
 
 def list_embedded(path: str) -> dict[str, Member]:
-    """List the embedded images. A member's offset is its row, and its checksum is of its bytes."""
     with open_parquet(path) as table:
-        if not (columns := image_columns(table)):
-            return {}
-        column, *others = columns
-        if others and column != "image":
-            log.warning(
-                "%s has several columns of images. %r is read, as none is named 'image'.",
-                path,
-                column,
-            )
-        names = image_names(table, column)
-        batches = table.iter_batches(64, columns=[f"{column}.bytes"])
-        contents = (it for batch in batches for it in _contents(batch.column(0)))
-        return {
-            name: Member(row, len(content), zlib.crc32(content))
-            for row, (name, content) in enumerate(zip(names, contents, strict=True))
-        }
+        columns = image_columns(table)
+        if len(columns) > 1:
+            log.info("%s has several columns of images. Reading %r.", path, columns[0])
+        return dict(embedded_images(table)) if columns else {}
 
 
 def read_embedded(path: str, member: Member) -> bytes:
@@ -80,16 +80,16 @@ def read_embedded(path: str, member: Member) -> bytes:
         time = Path(path).stat().st_mtime_ns
         starts = _group_starts(path, time)
         group = bisect_right(starts, member.offset) - 1
-        (content,) = _contents(_group(path, time, group).slice(member.offset - starts[group], 1))
-    except (InputError, ValueError) as error:
+        cell = _group(path, time, group)[member.offset - starts[group]].as_py()
+    except (InputError, IndexError) as error:
         raise UnreadableMember(str(error).rstrip(".")) from error
-    if zlib.crc32(content) != member.header_crc:
+    if _checksum(content := (cell or {}).get("bytes") or b"") != member.checksum:
         raise UnreadableMember("its Parquet file changed while the job ran; run the command again")
     return content
 
 
-def _contents(cells: Any) -> list[bytes]:
-    return [(cell or {}).get("bytes") or b"" for cell in cells.to_pylist()]
+def _checksum(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:16])
 
 
 @lru_cache(maxsize=1)

@@ -31,7 +31,7 @@ class Member(NamedTuple):
 
     offset: int = 0
     size: int = 0
-    header_crc: int = 0
+    checksum: int = 0
     """The checksum of its header tells whether the tar has been rewritten since it was listed."""
     problem: str = ""
 
@@ -42,7 +42,7 @@ class Member(NamedTuple):
         size = self.size if limit is None else min(self.size, limit)
         tar.seek(self.offset)
         content = tar.read(size)
-        if len(content) < size or _header_crc(tar, self.offset) != self.header_crc:
+        if len(content) < size or _header_crc(tar, self.offset) != self.checksum:
             raise UnreadableMember("its tar changed while the job ran; run the command again")
         return content
 

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from caption.data import read_captions
+from caption.data import CaptionFiles, read_captions
+from extract.images.decode import read_file
 from extract.images.listing import list_images
 from extract.store.store import FeatureStore
+from multiview_core.files.parquet import _group
 from pipelines.commands.demo import draw_scenes
 from tests.support import lines, run
 
@@ -52,6 +54,40 @@ def test_embedded_images_give_the_features_and_captions_of_their_files():
         name = next(name for name, text in texts.items() if (text,) == image.captions)
         assert (store.read(key).regions.features == plain.read(name).regions.features).all()
         assert key.startswith(image.split)
+
+
+@pytest.mark.parametrize("path", ["{photo}.jpg", "row-{row}.jpg", ""])
+def test_rows_with_the_same_bytes_are_one_photo_across_files_too(path):
+    rows = [
+        {
+            "image": {"bytes": bytes([photo]), "path": path.format(photo=photo, row=row)},
+            "text": f"{photo} {row}",
+        }
+        for row, photo in enumerate([0, 1, 0, 2, 1, 0, 2, 3])
+    ]
+    write("data/a.parquet", rows[:6])
+    write("data/b.parquet", rows[6:])
+    photos = {image.key: read_file(image.path)[0][0] for image in list_images([Path("data")])}
+    assert list(photos.values()) == [0, 1, 2, 2, 3]
+    matched = read_captions("data").match(photos)
+    assert [image.captions for image in matched.values()] == [
+        ("0 0", "0 2", "0 5"),
+        ("1 1", "1 4"),
+        ("2 3", "2 6"),
+        ("3 7",),
+    ]
+    assert [photos[key] for key in matched] == [0, 1, 2, 3]
+
+
+def test_a_split_reads_each_row_group_once():
+    names = [f"{row * 7 % 20:02d}.jpg" for row in range(20)]
+    images = [{"bytes": name.encode(), "path": name} for name in names]
+    write("a.parquet", [{"image": image, "text": "A dog.", "split": "test"} for image in images])
+    photos = {image.key: image.path for image in list_images([Path("a.parquet")])}
+    keys, _ = CaptionFiles.of("a.parquet", split="test").select(list(photos))
+    _group.cache_clear()
+    assert [read_file(photos[key])[0].decode() for key in keys] == names
+    assert _group.cache_info().misses == 10
 
 
 def test_a_damaged_file_and_a_missing_pyarrow_are_named(monkeypatch):

@@ -4,14 +4,17 @@ A reader takes a `TextFile` and returns its records, or None if the file is in a
 Sidecars, tars and Parquet files are not single text files, so they are known by their names.
 """
 
+import re
 from pathlib import Path
 
-from caption.data.columns import Columns
 from caption.data.formats import flickr, json_files, parquet, tables, webdataset
-from caption.data.records import NotCaptionsError, ParsedFile, TextFile
-from caption.data.splits import split_in_name
+from caption.data.formats.columns import ReadOptions
+from caption.data.formats.records import NotCaptionsError, ParsedFile, TextFile
+from caption.data.formats.split_names import split_in_name
 from multiview_core.files.parquet import is_parquet_name
 from multiview_core.files.text import read_text
+
+_MARKUP = re.compile(r"\s*<[?!]?[A-Za-z][^<>]*>\s*<")
 
 READERS = (
     json_files.read_json_lines,
@@ -26,16 +29,20 @@ READERS = (
 )
 
 
-def read_file(path: Path, columns: Columns) -> ParsedFile:
+def read_file(path: Path, options: ReadOptions) -> ParsedFile:
     if is_parquet_name(path):
-        return parquet.read_parquet(path, columns, path.name)
-    return parse_file(TextFile(path, read_text(path, columns.encoding), columns))
+        return parquet.read_parquet(path, options, path.name)
+    return parse_file(TextFile(path, read_text(path, options.encoding), options))
 
 
 def parse_file(file: TextFile) -> ParsedFile:
     """Read a file with the first of the `READERS` that recognizes its content."""
     if not file.text or file.text.isspace():
         raise NotCaptionsError(f"{file.path} is empty.")
+    if _MARKUP.match(file.text):
+        raise NotCaptionsError(
+            f"{file.path} is XML or HTML, which is not read. Export CSV or JSON."
+        )
     for read in READERS:
         if parsed := read(file):
             parsed.named_split = split_in_name(file.path.stem)

@@ -4,8 +4,14 @@ import re
 from itertools import islice
 
 from caption.data.formats import rows
-from caption.data.records import CaptionRecord, NotCaptionsError, ParsedFile, TextFile, warn_of
-from caption.data.splits import split_in_name
+from caption.data.formats.records import (
+    CaptionRecord,
+    NotCaptionsError,
+    ParsedFile,
+    TextFile,
+    warn_of,
+)
+from caption.data.formats.split_names import split_in_name
 from multiview_core.files.keys import is_image_name
 
 # The groups are a quote, the name and the caption. Flickr8k-CN adds a language: a.jpg#zhc#0.

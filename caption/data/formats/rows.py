@@ -7,9 +7,7 @@ from itertools import islice
 
 from multiview_core.files.keys import (
     IMAGE_SUFFIX,
-    controls_as_symbols,
     is_image_name,
-    symbols_as_controls,
 )
 
 DELIMITERS = "\t,;|"
@@ -19,9 +17,6 @@ EXTRA_CELLS = "lines whose extra cells were read as the rest of the caption"
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _IMAGE_CELL = re.compile(IMAGE_SUFFIX + r'(#\d+)?"? *([\t,;|]|$)', re.IGNORECASE | re.MULTILINE)
 _NUMBERED = re.compile(f"({IMAGE_SUFFIX})(#[a-z]+)?#\\d+\\Z", re.IGNORECASE)
-# A spreadsheet would run a formula at a cell's start, or after what some locales take for its end.
-_FORMULA = r"""(?=['" ]*+[=+\-@])"""
-_UNGUARDED, _GUARDED = re.compile(rf"(\A|;){_FORMULA}"), re.compile(rf"(\A|;)'{_FORMULA}")
 
 Row = tuple[int, list[str]]  # the number of its first line, and its cells
 
@@ -68,7 +63,8 @@ def _cells(lines: list[str], index: int, delimiter: str) -> tuple[list[str], int
             return _cells([line.rstrip(" ")], 0, delimiter)
         return [unquote(cell) for cell in line.split(delimiter)], 1
     # An unclosed quote must not swallow the rows up to the next one.
-    if any(_is_row(it, delimiter) for cell in cells if "\n" in cell for it in cell.split("\n")):
+    inside = (part for cell in cells if "\n" in cell for part in cell.split("\n"))
+    if any(_is_row(part, delimiter) for part in inside):
         return line.split(delimiter), 1
     return cells, reader.line_num
 
@@ -81,15 +77,6 @@ def _is_row(line: str, delimiter: str) -> bool:
 def unquote(cell: str) -> str:
     match = _QUOTED.fullmatch(cell.strip())
     return match[1].replace('""', '"') if match else cell
-
-
-def escape_cell(text: str) -> str:
-    """Return text that neither a spreadsheet nor a terminal obeys, to be written in a table."""
-    return _UNGUARDED.sub(r"\1'", controls_as_symbols(text))
-
-
-def unescape_cell(cell: str) -> str:
-    return symbols_as_controls(_GUARDED.sub(r"\1", cell))
 
 
 def name_in(cell: str) -> str:

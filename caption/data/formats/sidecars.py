@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from caption.data.records import CaptionRecord, warn_of
+from caption.data.formats.columns import ReadOptions
+from caption.data.formats.records import CaptionRecord, warn_of
 from multiview_core.files.keys import is_image_name
 from multiview_core.files.text import read_text
 
@@ -36,21 +37,17 @@ def choose_sidecars(folder: Path, files: Collection[str]) -> dict[str, str]:
     return chosen
 
 
-def read_sidecars(folder: Path, pairs: dict[str, str], whole: bool) -> list[CaptionRecord]:
+def read_sidecars(folder: Path, pairs: dict[str, str], options: ReadOptions) -> list[CaptionRecord]:
     uses = Counter(pairs.values())
     sharing = [image for image, sidecar in pairs.items() if uses[sidecar] > 1]
     warn_of(f"{folder}: images that share a sidecar, and each get its captions", sharing)
-    texts = {image: read_text(folder / pairs[image]).strip() for image in pairs}
-    if whole:
-        return [CaptionRecord(image, (" ".join(text.split()),)) for image, text in texts.items()]
-    warn_of(
-        f"{folder}: sidecars with paragraphs, read as one caption a line (with --caption-column "
-        f"{WHOLE}, each file is one caption)",
-        [pairs[image] for image, text in texts.items() if re.search(r"\n\s*\n", text)],
-    )
-    return [CaptionRecord(image, caption_lines(text)) for image, text in texts.items()]
+    whole = options.caption_column == WHOLE
+    texts = ((image, read_text(folder / file, options.encoding)) for image, file in pairs.items())
+    return [CaptionRecord(image, sidecar_captions(text, whole)) for image, text in texts]
 
 
-def caption_lines(text: str) -> tuple[str, ...]:
-    """Return a sidecar's captions. An empty sidecar has one empty caption, to be counted."""
-    return tuple(line.strip() for line in text.split("\n") if line.strip()) or ("",)
+def sidecar_captions(text: str, whole: bool) -> tuple[str, ...]:
+    """Each line is a caption, unless blank lines make paragraphs of them, which are one."""
+    if whole or re.search(r"\n\s*\n", text.strip()):
+        return (" ".join(text.split()),)
+    return tuple(line.strip() for line in text.strip().split("\n"))

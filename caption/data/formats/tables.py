@@ -1,38 +1,48 @@
 """Tables whose cells are separated by tabs, commas, semicolons or pipes."""
 
-import ast
-import json
 import re
 from collections.abc import Iterable
-from contextlib import suppress
+from dataclasses import replace
+from itertools import zip_longest
 
-from caption.data.columns import ColumnPositions, parse_split
 from caption.data.formats import rows
-from caption.data.records import CaptionRecord, NotCaptionsError, ParsedFile, TextFile, warn_of
-from caption.data.splits import SPLITS
+from caption.data.formats.columns import ReadOptions, caption_columns
+from caption.data.formats.records import (
+    NotCaptionsError,
+    ParsedFile,
+    TextFile,
+    no_columns,
+    read_records,
+    warn_of,
+)
+from caption.data.formats.split_names import SPLITS
+from caption.data.formats.values import plain
+from caption.text.cells import unescape_cell
 from multiview_core.errors import InputError
 from multiview_core.files.keys import is_image_name, show_keys
 
-_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_ITEM = rf"{_STRING}|np\.str_\((?:{_STRING})\)|nan|None"
-_LIST = re.compile(rf"\[(?:(?:{_ITEM})[,\s]*+)++\]")
 _ID = re.compile(r"\S*\d\S*")
 
 
 def read_with_header(file: TextFile) -> ParsedFile | None:
-    """Read the rows below the first one that names the columns, under any delimiter."""
+    """Read the rows below the first that names both columns, or else the last to name captions."""
     headers = []
     for delimiter in rows.DELIMITERS:
         for number, cells in rows.first_rows(file.lines, delimiter):
             if rows.is_data(cells):
                 break
-            if found := file.columns.find([cell.strip() for cell in cells]):
-                headers.append((number, cells, delimiter, found))
+            names = tuple(map(str.strip, cells))
+            if file.options.names_columns(names):
+                headers.append(((0, number, -len(cells)), number, cells, delimiter))
+            elif len(cells) > 1 and caption_columns(names, file.options.caption_column):
+                headers.append(((1, -number, -len(cells)), number, cells, delimiter))
     if not headers:
         return None
-    start, header, delimiter, found = min(headers, key=lambda it: (it[0], -len(it[1])))
-    below = (row for row in rows.read_rows(file.lines, delimiter) if row[0] > start)
-    return _read_body(file, (row for row in below if row[1] != header), delimiter, found)
+    _, start, header, delimiter = min(headers)
+    body = (
+        row for row in rows.read_rows(file.lines, delimiter) if row[0] > start and row[1] != header
+    )
+    return _read_body(file, body, delimiter, [name.strip() for name in header])
 
 
 def read_without_header(file: TextFile) -> ParsedFile | None:
@@ -40,17 +50,19 @@ def read_without_header(file: TextFile) -> ParsedFile | None:
     head = [row for row in rows.first_rows(file.lines, delimiter) if len(row[1]) > 1]
     if not head:
         return None
-    start, first = head[0]
-    body = (row for row in rows.read_rows(file.lines, delimiter) if row[0] >= start)
+    start, first = head[0][0], [cell.strip() for cell in head[0][1]]
     if rows.is_data(first):
-        return _read_body(file, body, delimiter, _infer_columns(file, head))
-    if len(first) == 2 and _ID.fullmatch(first[0].strip()) and " " in first[1].strip():
-        return _read_body(file, body, delimiter, ColumnPositions(0, (1,), None, 2))
-    raise NotCaptionsError(file.columns.explain(file.path, map(str.strip, first)))
+        header = _infer_header(file, head)
+    elif len(first) == 2 and _ID.fullmatch(first[0]) and " " in first[1]:
+        header = ["image", "caption"]
+    else:
+        raise no_columns(file.path, file.options, dict(zip_longest(first, head[-1][1])))
+    body = (row for row in rows.read_rows(file.lines, delimiter) if row[0] >= start)
+    return _read_body(replace(file, options=ReadOptions("image")), body, delimiter, header)
 
 
-def _infer_columns(file: TextFile, head: list[rows.Row]) -> ColumnPositions:
-    """Find the columns of a table without a header from what its first rows hold."""
+def _infer_header(file: TextFile, head: list[rows.Row]) -> list[str]:
+    """Name the columns of a table without a header from what its first rows hold."""
     first = [cell.strip() for cell in head[0][1]]
     images, splits, texts = [], [], []
     for at, cell in enumerate(first):
@@ -69,50 +81,32 @@ def _infer_columns(file: TextFile, head: list[rows.Row]) -> ColumnPositions:
             f"{show_keys(first[at] for at in texts)}. Add a first line that names the columns, "
             "with 'image' and 'caption' among them."
         )
-    width = max(images[0], texts[0], *splits[:1]) + 1
-    return ColumnPositions(images[0], (texts[0],), splits[0] if splits else None, width)
+    names = {images[0]: "image", texts[0]: "caption"} | dict.fromkeys(splits[:1], "split")
+    return [names.get(at, "") for at in range(max(names) + 1)]
 
 
 def _read_body(
-    file: TextFile, body: Iterable[rows.Row], delimiter: str, found: ColumnPositions
+    file: TextFile, body: Iterable[rows.Row], delimiter: str, header: list[str]
 ) -> ParsedFile:
-    records, unusable, joined, spanning = [], [], [], []
+    header = [f"{name} {at}" if name in header[:at] else name for at, name in enumerate(header)]
+    texts = caption_columns(tuple(header), file.options.caption_column)
+    ends_in_caption = len(texts) == 1 and plain(texts[0]) == plain(header[-1])
+    table, joined, swallowing, width = [], [], [], len(header)
     for number, cells in body:
         where = f"{file.path}, line {number}"
-        if len(cells) > found.width:
-            if found.captions != (found.width - 1,):
+        if len(cells) > width:
+            if not ends_in_caption:
                 raise InputError(
-                    f"{where} has {len(cells)} cells for {found.width} columns. "
+                    f"{where} has {len(cells)} cells for {width} columns. "
                     f"Put double quotes around text that contains {delimiter!r}."
                 )
-            cells[found.width - 1 :] = [delimiter.join(cells[found.width - 1 :])]
+            cells[width - 1 :] = [delimiter.join(cells[width - 1 :])]
             joined.append(f"line {number}")
-        cells = [rows.unescape_cell(cell.strip()) for cell in cells]
-        cells += [""] * (found.width - len(cells))
-        if cells[found.image].strip():
-            records.append(_record(cells, found, where))
-            spanning += [f"line {number}" for text in records[-1].captions if "\n" in text.strip()]
-        else:
-            unusable.append(f"line {number}")
-    warn_of(f"{file.path}: lines without an image's name, left out", unusable)
+        swallowing += [
+            f"line {number}" for cell in cells if re.search(rf"\n\d+[{delimiter}]", cell)
+        ]
+        values = (unescape_cell(cell.strip()) for cell in cells)
+        table.append((where, dict(zip_longest(header, values, fillvalue=""))))
     warn_of(f"{file.path}: {rows.EXTRA_CELLS}", joined)
-    warn_of(f"{file.path}: quoted captions that span lines, as an unclosed quote would", spanning)
-    return ParsedFile(file.path, records, is_split_list=not found.captions)
-
-
-def _record(cells: list[str], found: ColumnPositions, where: str) -> CaptionRecord:
-    captions = [text for at in found.captions for text in _unpack(cells[at])]
-    if len(found.captions) > 1:
-        captions = [text for text in captions if text.strip()]
-    split = None if found.split is None else parse_split(cells[found.split], where)
-    return CaptionRecord(rows.name_in(cells[found.image]), tuple(captions), split)
-
-
-def _unpack(cell: str) -> list[str]:
-    """Return a cell's captions. pandas writes a list as `['one', 'two']`, NumPy without commas."""
-    if _LIST.fullmatch(text := cell.strip()):
-        with suppress(ValueError):
-            return json.loads(text)
-        with suppress(ValueError, SyntaxError):
-            return [ast.literal_eval(item) for item in re.findall(_STRING, text)]
-    return [cell]
+    warn_of(f"{file.path}: quoted captions that seem to hold rows; check their quotes", swallowing)
+    return read_records(file.path, file.options, table, has_ids=False)

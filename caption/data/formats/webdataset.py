@@ -4,10 +4,11 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from caption.data.columns import Columns, parse_split
-from caption.data.formats.json_files import captions_in
-from caption.data.formats.sidecars import caption_lines, pair_sidecars
-from caption.data.records import CaptionRecord, NotCaptionsError, ParsedFile, TextFile
+from caption.data.formats.columns import ReadOptions, caption_columns
+from caption.data.formats.records import CaptionRecord, NotCaptionsError, ParsedFile, TextFile
+from caption.data.formats.sidecars import by_stem, pair_sidecars, sidecar_captions
+from caption.data.formats.split_names import parse_split
+from caption.data.formats.values import captions_in, values_at
 from multiview_core.errors import InputError
 from multiview_core.files.keys import is_image_name, show_keys
 from multiview_core.files.lists import listed_paths
@@ -19,12 +20,12 @@ log = logging.getLogger(__name__)
 MAX_MEMBER_BYTES = 16 << 20
 
 
-def read_tar(path: Path, columns: Columns, key: str) -> ParsedFile:
+def read_tar(path: Path, options: ReadOptions, key: str) -> ParsedFile:
     """Read a shard, naming each image `key/MEMBER` as it is keyed when the tar gives IMAGES."""
     contents = read_contents(path)
     if contents.problem and not contents.members:
         raise NotCaptionsError(f"{path}: {contents.problem}.")
-    shard, records, faults = _Shard(path, contents.members, columns), [], []
+    shard, records, faults = _Shard(path, contents.members, options), [], []
     for image in filter(is_image_name, contents.members):
         try:
             captions, split = shard.sample(image)
@@ -35,7 +36,8 @@ def read_tar(path: Path, columns: Columns, key: str) -> ParsedFile:
                 CaptionRecord(f"{key}/{image}", captions, parse_split(split, f"{path}, {image}"))
             )
     if not any(record.captions for record in records):
-        wanted = f"field {columns.caption!r} in a KEY.json" if columns.caption else "KEY.txt"
+        column = options.caption_column
+        wanted = f"field {column!r} in a KEY.json" if column else "KEY.txt"
         cause = faults[0] if faults else f"Its members are {show_keys(contents.members)}."
         raise NotCaptionsError(f"{path} holds no captions: no {wanted} beside a KEY.jpg. {cause}")
     if contents.problem:
@@ -54,7 +56,7 @@ def read_tar_list(file: TextFile) -> ParsedFile | None:
     records = []
     for key, path in listed_paths(file.path, file.text):
         try:
-            records += read_tar(Path(path), file.columns, key).records
+            records += read_tar(Path(path), file.options, key).records
         except NotCaptionsError as error:
             log.warning("Left out: %s", error)
     if not records:
@@ -62,27 +64,43 @@ def read_tar_list(file: TextFile) -> ParsedFile | None:
     return ParsedFile(file.path, records)
 
 
+def _sample_key(name: str) -> str:
+    """WebDataset groups files by their names up to the first dot."""
+    folder, slash, file = name.rpartition("/")
+    return folder + slash + file.partition(".")[0]
+
+
 class _Shard:
-    def __init__(self, path: Path, members: dict[str, Member], columns: Columns) -> None:
-        self._path, self._members = path, members
-        self._columns = Columns("image", columns.caption)
-        self._texts = {} if columns.caption else pair_sidecars(members)
-        self._jsons = pair_sidecars(members, ".json")
+    def __init__(self, path: Path, members: dict[str, Member], options: ReadOptions) -> None:
+        self._path, self._members, self._options = path, members, options
+        self._texts = self._pair(".txt", options.caption_column)
+        self._jsons = self._pair(".json")
 
     def sample(self, image: str) -> tuple[tuple[str, ...], Any]:
         """Return an image's captions, and the split that its JSON gives."""
         record = self._record(image)
-        fields = ["image", *(field for field in record if field != "image")]
-        found = self._columns.find(fields)
-        values = [record[fields[at]] for at in found.captions] if found else []
+        fields = caption_columns(tuple(record), self._options.caption_column)
+        values = [value for field in fields for value in values_at(record, field)]
         if image not in self._texts:
-            where = f"{self._path}, {image}"
-            captions = tuple(text for value in values for text in captions_in(value, where))
-            return captions, record.get("split")
+            return captions_in(values, f"{self._path}, {image}"), record.get("split")
         text = self._read(self._texts[image])
-        if [text.split()] == [str(value).split() for value in values]:
-            text = " ".join(text.split())  # img2dataset writes one caption, which may span lines
-        return caption_lines(text), record.get("split")
+        # img2dataset writes one caption, which may span lines, into both files.
+        whole = [text.split()] == [str(value).split() for value in values]
+        return sidecar_captions(text, whole), record.get("split")
+
+    def _pair(self, suffix: str, part: str | None = None) -> dict[str, str]:
+        """Pair each image with its sidecar, or else its sample's, such as `KEY.caption.txt`."""
+        pairs = {} if part else pair_sidecars(self._members, suffix)
+        samples: dict[str, dict[str, str]] = {}
+        for stem, file in by_stem(self._members.keys() - pairs.values(), suffix).items():
+            key = _sample_key(stem)
+            samples.setdefault(key, {})[stem[len(key) + 1 :]] = file
+        for image in filter(is_image_name, self._members.keys() - pairs.keys()):
+            files = samples.get(_sample_key(image), {})
+            names = caption_columns(tuple(sorted(files)), part)
+            if name := next(filter(None, map(files.get, names if part else ["", *names])), None):
+                pairs[image] = name
+        return pairs
 
     def _record(self, image: str) -> dict[str, Any]:
         if (name := self._jsons.get(image)) is None:
@@ -102,6 +120,6 @@ class _Shard:
             raise InputError(f"{origin} is above the limit of {MAX_MEMBER_BYTES >> 20} MiB.")
         try:
             with self._path.open("rb") as tar:
-                return decode_text(member.read(tar), origin)
+                return decode_text(member.read(tar), origin, self._options.encoding)
         except UnreadableMember as error:
             raise InputError(f"{origin}: {error}.") from error

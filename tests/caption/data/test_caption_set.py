@@ -66,10 +66,10 @@ def test_leftovers_are_reported_in_a_line_each(caplog):
 
 
 def test_given_splits():
-    splits = {"d": "train", "a": "train", "b": "val", "c": "test", "unlisted": None}
+    splits = {"d": "train", "a": "train", "b": "val", "c": "test", "e": None, "f": "unlisted"}
     captions = with_splits(splits)
     found = [select(captions, splits, split) for split in ("train", "Dev", "test")]
-    assert found == [["a", "d"], ["b"], ["c"]]
+    assert found == [["a", "d", "e"], ["b"], ["c"]]
     with pytest.raises(InputError, match=r"val split is empty.*'b'.*'a', 'c'"):
         select(captions, ["a", "c"], "val")
     with pytest.raises(InputError, match="no split 'tset'"):
@@ -84,6 +84,16 @@ def test_val_is_carved_from_train(rest, count):
     train, val, test = (select(captions, splits, split) for split in SPLITS)
     assert sorted(train + val) == sorted(numbered(count)) and test == ["held"]
     assert len(val) <= max(1, count // 10) and select(captions, val, "val") == val
+
+
+def test_rows_that_are_added_to_train_move_no_other_image():
+    before = dict.fromkeys(numbered(300))
+    added = numbered(20, "corrected-")
+    after = before | dict.fromkeys(added, "train")
+    train, val, test = (select(with_splits(before), before, split) for split in SPLITS)
+    assert len(train) > 250
+    found = [select(with_splits(after), after, split) for split in SPLITS]
+    assert found == [sorted(train + added), val, test]
 
 
 def test_no_test_split_is_invented_beside_given_ones():

@@ -97,7 +97,19 @@ def test_split_lists_are_found_beside_a_lone_token_file(write, caplog):
     write("Flickr_8k.devImages.txt", "b 2.jpg\n")
     assert [image.split for image in read_captions([tokens]).images] == ["train", "val"]
     assert "split lists beside" in caplog.text and "no caption: 1 ('absent')" in caplog.text
-    assert [image.split for image in read_captions([train, tokens]).images] == ["train", None]
+    assert [image.split for image in read_captions([train, tokens]).images] == ["train", "unlisted"]
+
+
+def test_added_rows_train_and_leave_the_other_splits_alone(write):
+    named = [write("train.json", {"a.jpg": ONE}), write("val.json", {"b.jpg": TWO})]
+    listed = [write("all.json", dict.fromkeys(["a.jpg", "b.jpg", "rest.jpg"], ONE))]
+    listed += [write("train.txt", "a.jpg\n"), write("val.txt", "b.jpg\n")]
+    added = write("more.csv", "image,caption,split\nc.jpg,A cow,train\nd.jpg,A doe,\n")
+    for paths in (named, listed):
+        found = read_captions([*paths, added])
+        matched = found.match(image.name for image in found.images)
+        assert found.split(matched, "train") == ["a.jpg", "c.jpg", "d.jpg"]
+        assert found.split(matched, "val") == ["b.jpg"]
 
 
 def test_a_table_of_splits(write):
@@ -120,7 +132,7 @@ def test_unusable_captions_are_counted(write, caplog):
     assert captions(path) == {"a.jpg": ("犬", "犬")}
     assert "only punctuation, left out: 2" in caplog.text
     assert "usable caption, left out: 1 ('b.jpg')" in caplog.text
-    assert "image's name, left out: 1 ('line 6')" in caplog.text
+    assert "or a caption, left out: 1 ('line 6')" in caplog.text
 
 
 def test_token_files_with_quoted_breaks_and_extra_cells(write, caplog):

@@ -13,7 +13,7 @@ def read(*paths):
 def test_sidecars(write, tmp_path, caplog):
     for name in ("a.v1.jpg", "a.v2.JPG", "train/x.jpg", "train/x.png", "bare.jpg", "._a.jpg"):
         write(name)
-    write("a.v1.txt", "One, two\r\n\r\nThree\r\n")
+    write("a.v1.txt", "One, two\r\nThree\r\n\r\n")
     write("a.v2.JPG.txt", "Four")
     write("train/x.txt", "Shared")
     write("._a.txt", "\0")

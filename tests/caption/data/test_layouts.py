@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from caption.data import default_captions, read_captions
-from caption.data.columns import Columns
+from caption.data import CaptionFiles, default_captions, read_captions
 from caption.data.results import read_results
 from caption.data.splits import HashSplit
 from multiview_core.errors import InputError
@@ -67,9 +66,7 @@ LAYOUTS = {
 
 
 def read(path, **columns):
-    return {
-        image.name: image.captions for image in read_captions([path], Columns(**columns)).images
-    }
+    return {image.name: image.captions for image in CaptionFiles.of(path, **columns).read().images}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -96,22 +93,22 @@ def test_results_may_be_a_map(write):
     ("content", "expected", "spanning"),
     [
         ('a#0\t"A dog\nb#0\tA sign"\nb#1\tA cat', {"a": ('"A dog',), "b": ('A sign"', "A cat")}, 0),
-        ('image,caption\na.jpg,"A dog.\nFrom x.jpg"', {"a.jpg": ("A dog.\nFrom x.jpg",)}, 1),
+        ('image,caption\na.jpg,"A dog.\nFrom x.jpg"', {"a.jpg": ("A dog.\nFrom x.jpg",)}, 0),
         ('id,caption\n1,"A dog\n2,A 12"\n3,A cat', {"1": ("A dog\n2,A 12",), "3": ("A cat",)}, 1),
     ],
 )
 def test_odd_quotes(write, caplog, content, expected, spanning):
     assert read(write("captions", content)) == expected
-    assert caplog.text.count("span lines") == spanning
+    assert caplog.text.count("seem to hold rows") == spanning
 
 
 def test_caption_sidecars_win_over_tags_and_can_be_read_whole(write, caplog):
     folder = write("a.png").parent
     write("a.txt", "dog, outdoors")
-    write("a.caption", f"{DOG}\n\n{WET}\n")
+    write("a.caption", f"{DOG}\n{WET}\n")
     assert read(folder) == {"a.png": (DOG, WET)}
-    assert "passed over: 1 ('a.txt')" in caplog.text and "--caption-column whole" in caplog.text
-    assert read(folder, caption="whole") == {"a.png": (f"{DOG} {WET}",)}
+    assert "passed over: 1 ('a.txt')" in caplog.text
+    assert read(folder, caption_column="whole") == {"a.png": (f"{DOG} {WET}",)}
 
 
 @pytest.mark.parametrize(

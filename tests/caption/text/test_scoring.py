@@ -52,6 +52,12 @@ def test_examples(text, expected):
     assert tokenize(text) == expected.split()
 
 
+def test_words_with_digits_skip_the_slow_rules(monkeypatch):
+    text = "Bus 42 on the A1 passes a 4x4 at 5pm on the 2nd"
+    monkeypatch.delattr(treebank, "_cut")
+    assert tokenize(text) == text.lower().split()
+
+
 def test_the_examples_are_what_ptb_gives():
     assert ptb(list(EXAMPLES)) == [expected.split() for expected in EXAMPLES.values()]
 

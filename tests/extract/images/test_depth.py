@@ -115,3 +115,14 @@ def test_pictures_of_other_formats_are_listed_with_the_reason(tmp_path, name):
     (image,) = list_images([tmp_path])
     with pytest.raises(UnreadableImage, match="files are not supported"):
         open_upright(image.path)
+
+
+@pytest.mark.parametrize("rate", [1000, 200], ids=["lossless", "lossy"])
+@pytest.mark.parametrize("white", [65535, 16000])
+@pytest.mark.parametrize("alpha", [[], [np.full(GREY.shape, 65535)]], ids=["opaque", "alpha"])
+def test_white_stays_white_in_16_bit_jpeg_2000(tmp_path, rate, white, alpha):
+    cv2 = pytest.importorskip("cv2")
+    picture = (3 * COLOUR - 1).clip(0, 1)
+    values = np.dstack([picture[..., ::-1] * white, *alpha]).astype("u2")
+    cv2.imwrite(str(tmp_path / "a.jp2"), values, [cv2.IMWRITE_JPEG2000_COMPRESSION_X1000, rate])
+    assert_shows(open_upright(tmp_path / "a.jp2"), picture)

@@ -69,6 +69,31 @@ def test_the_surer_rule_wins_and_leftovers_are_not_paired_by_elimination():
     }
 
 
+def test_loose_pairs_count_only_if_they_explain_most_of_one_side():
+    keys = [f"{number}.jpg" for number in range(6)]
+    urls = [f"https://example.org/{name}.jpg" for name in ("3", "5", "a", "b", "c", "d")]
+    assert match_keys(urls, keys) == {}
+    assert len(match_keys(urls[:3], keys)) == 2
+    assert len(match_keys([*keys[:3], *urls[:2]], keys)) == 5
+
+
+def test_long_ids_match_however_little_the_sides_overlap():
+    keys = [f"val/{number:012d}.jpg" for number in range(9, 19)]
+    assert match_keys(range(10), keys) == {9: keys[0]}
+
+
+@pytest.mark.parametrize(
+    "prefix", ["/upload/4/3fa1c9d{}-", "550e8400-e29b-41d4-a716-44665544000{}_"]
+)
+def test_a_prefix_before_every_name_is_dropped(prefix):
+    keys = ["pets/my-dog.jpg", "2.jpg"]
+    names = [prefix.format(1) + "my-dog.jpg", prefix.format(2) + "2.jpg"]
+    assert match_keys(names, keys) == dict(zip(names, keys, strict=True))
+    assert match_keys(keys, names) == dict(zip(keys, names, strict=True))
+    assert match_keys([*names, "cat.jpg"], keys) == {}
+    assert match_keys(["left_1.jpg", "left_2.jpg"], ["1.jpg", "2.jpg"]) == {}
+
+
 def test_coco_id():
     keys = ["42", "000000000042.jpg", COCO, f"val/{COCO}.npz", "COCO_train2014_000000000042"]
     assert [coco_id(key) for key in keys] == [42] * 5
