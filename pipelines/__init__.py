@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from caption.inference.writer import Caption
+    from caption.training.feature_dataset import FeatureDataset
     from extract.store.store import FeatureStore
     from multiview_core.errors import InputError, JobError
     from pipelines.jobs.captioning import caption_images
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Caption",
+    "FeatureDataset",
     "FeatureStore",
     "InputError",
     "JobError",
@@ -30,6 +32,7 @@ __all__ = [
 
 _MODULES = {
     "Caption": "caption.inference.writer",
+    "FeatureDataset": "caption.training.feature_dataset",
     "FeatureStore": "extract.store.store",
     "InputError": "multiview_core.errors",
     "JobError": "multiview_core.errors",

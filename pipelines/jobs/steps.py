@@ -86,13 +86,13 @@ class Steps:
         Guard(self.overwrite or is_cut).write(out, content, basis)
 
     def _caption_keywords(self) -> dict[str, Any]:
-        columns = self.captions.columns
+        options = self.captions.options
         keywords = {
-            "captions": self.captions.paths,
+            "captions": self.captions.sources,
             "split": self.captions.split,
-            "image_column": columns.image,
-            "caption_column": columns.caption,
-            "encoding": columns.encoding,
+            "image_column": options.image_column,
+            "caption_column": options.caption_column,
+            "encoding": options.encoding,
         }
         return {name: value for name, value in keywords.items() if value is not None}
 

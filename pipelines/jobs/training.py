@@ -191,7 +191,7 @@ def _or_default(captions: CaptionFiles, texts: Sequence[Path]) -> CaptionFiles:
     others = set(map(Path.resolve, Path().glob("captions*"))) - set(map(Path.resolve, texts))
     if captions.wanted or (texts and not others):
         return captions
-    return replace(captions, paths=[default_captions()])
+    return replace(captions, sources=[default_captions()])
 
 
 def _text_vectors(hardware: "Hardware", view: ViewInfo, sentences: Sequence[str]) -> np.ndarray:
