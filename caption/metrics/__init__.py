@@ -30,7 +30,7 @@ def choose(names: Sequence[str] | None = None) -> list[str]:
             return list(METRICS)
         log.warning("Leaving out METEOR. %s", meteor.NO_JAVA)
         return [name for name in METRICS if name != "METEOR"]
-    names = names.replace(",", " ").split() if isinstance(names, str) else names
+    names = names.replace(",", " ").split() if isinstance(names, str) else [*map(str, names)]
     spelling = {name.lower(): name for name in (*METRICS, MATCH)}
     unknown = [name for name in names if name.lower() not in spelling]
     if unknown or not names:

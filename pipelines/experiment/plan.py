@@ -1,11 +1,14 @@
 """An experiment's plan: the rows of a table, and the photos and captions that they share."""
 
 import difflib
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from caption.data import CaptionFiles
 from caption.metrics import MATCH, choose
@@ -71,10 +74,24 @@ class ExperimentPlan:
         return list(dict.fromkeys(needed for row in self.rows for needed in row.lineage))
 
 
+class _PlanLoader(yaml.SafeLoader):
+    """It reads a name such as `no` or `1.10` as it is typed, and refuses one that comes twice."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise yaml.YAMLError(f"{repeated[0]!r} comes twice after line {node.start_mark.line}.")
+        return super().construct_mapping(node, deep)
+
+
+for _kind in ("bool", "int", "float", "timestamp"):
+    _PlanLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", _PlanLoader.construct_yaml_str)
+
+
 def read_plan(name: Path) -> ExperimentPlan:
     """Read and check a plan. The paths of an installed one start in the working folder."""
     path, folder = (name, name.parent) if name.is_file() else (_installed_plan(name), Path())
-    content = parse_yaml(read_text(path, limit=MAX_CONFIG_BYTES), str(name))
+    content = parse_yaml(read_text(path, limit=MAX_CONFIG_BYTES), str(name), _PlanLoader)
     try:
         return _PlanReader(_mapping(content, "A plan"), folder).read()
     except InputError as error:

@@ -1,6 +1,6 @@
 """Scoring as a function: what `caption-eval` calls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from caption.metrics import MATCH, choose
 from caption.metrics.evaluation import Evaluation, Evaluator, Matcher, Results
 from multiview_core.errors import InputError
 from multiview_core.files.paths import PathName, as_paths
+from pipelines.jobs.arguments import PATH, require_type
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,9 @@ def evaluate(
     left out with a warning, and so is METEOR if there is no Java and `metrics` is not given.
     The metric `match` needs no `captions`, but the `images` or their `features`.
     """
+    require_type(PATH | Mapping, "a path or a dict", results=results)
+    require_type(PATH | None, "a path", features=features)
+    require_type(Iterable | None, "a list of names", metrics=metrics)
     system = results if isinstance(results, Mapping) else read_results(Path(results))
     files = CaptionFiles.of(captions, image_column, caption_column, split, encoding)
     store = Path(features) if features else None

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,13 +12,13 @@ import numpy as np
 from caption.data import CaptionFiles, default_captions
 from caption.text.glove import read_glove
 from extract.store.manifest import ViewInfo
-from extract.store.record import content_hash
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
 from multiview_core.files.paths import PathName, as_paths
 from multiview_core.speed import asked_precision
 from multiview_core.weights.download import MIRROR_VARIABLE, download
-from multiview_core.weights.search import cache_folder, checkpoint_files
+from multiview_core.weights.search import cache_folder, remember_place
+from pipelines.jobs.arguments import PATH, require_type
 from pipelines.models.locating import find_models, short_name
 
 if TYPE_CHECKING:
@@ -111,9 +110,13 @@ def train(
     The arguments are `caption-train`'s flags; `settings` is its `--set`. Under `torchrun`, every
     process calls this, and all get the same result or the same error.
     """
+    require_type(PATH, "a path", features=features, out=out)
+    require_type(PATH | None, "a name or a path", config=config, init=init, glove=glove)
+    require_type(Mapping | None, "a dict", settings=settings)
+    require_type(str | None, "a name", precision=precision, device=device)
     options = TrainingOptions(
         config=config,
-        settings=settings or {},
+        settings={str(name): value for name, value in (settings or {}).items()},
         init=None if init is None else Path(init),
         glove=None if glove is None else Path(glove),
         text=as_paths(text or ()),
@@ -159,7 +162,7 @@ def run_training(
             )
             check_precision(precision)
             hardware = Hardware.choose(_own_device(device), precision)
-            _link_weights(FeatureStore(features))
+            _remember_weights(FeatureStore(features))
         suppliers = Suppliers(fetch_glove, partial(_text_vectors, hardware))
         return run.train(request, hardware.device, hardware.dtype, suppliers, processes)
 
@@ -172,18 +175,13 @@ def check_precision(precision: str | None) -> None:
         )
 
 
-def _link_weights(store: FeatureStore) -> None:
-    """Link the user's own weights into the cache, which is searched by hash, since a model
-    records no path."""
-    for view in map(store.info, store.views):
-        path = Path(view.provenance.get("weights_path", ""))
-        if view.provenance.get("weights_commit") or path.is_relative_to(cache_folder()):
-            continue
-        with suppress(OSError, InputError):  # without a link, captioning asks for --weights
-            for file in checkpoint_files(path) if path.is_file() else ():
-                folder = cache_folder() / "links" / content_hash(bytes(path))
-                folder.mkdir(parents=True, exist_ok=True)
-                (folder / file.name).symlink_to(file)
+def _remember_weights(store: FeatureStore) -> None:
+    """Let this machine find the views' weights again, though the model records no path."""
+    from extract.views.recipes import recorded_weights
+
+    for weights in map(recorded_weights, map(store.info, store.views)):
+        if weights and weights.sha256:
+            remember_place(weights)
 
 
 def _or_default(captions: CaptionFiles, texts: Sequence[Path]) -> CaptionFiles:

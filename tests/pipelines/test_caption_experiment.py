@@ -12,6 +12,7 @@ from extract.extraction.extractor import Extractor
 from extract.store.store import FeatureStore
 from pipelines import evaluate
 from pipelines.experiment import estimate
+from pipelines.experiment.plan import read_plan
 from tests.support import lines, run, start, toy_data
 
 PLAN = """\
@@ -124,6 +125,14 @@ def test_a_faulty_plan_is_refused_before_anything_is_written(changes, message):
     assert not Path("work").exists()
 
 
+def test_a_rows_name_is_read_as_typed_and_may_not_come_twice():
+    (plan := Path("study/plan.yaml")).write_text(PLAN + "  no: {}\n  1.10: {init: no}\n")
+    *_, first, second = read_plan(plan).rows
+    assert (first.name, second.name, second.parent) == ("no", "1.10", first)
+    plan.write_text(PLAN + "  longer: {epochs: 9}\n")
+    assert "'longer' comes twice" in run("caption-experiment", plan, status=2).stderr
+
+
 @pytest.fixture
 def photo_plan(trained, offline_views):
     """The keys of a plan on photos, whose views have grids of different sizes."""
@@ -169,6 +178,7 @@ def test_a_saved_model_is_a_row_or_a_start_and_brings_its_own_recipes(photo_plan
     assert list(table()) == ["as it is", "tuned"]
 
 
+@pytest.mark.slow
 def test_a_dry_run_writes_nothing_and_foresees_the_disk(photo_plan, monkeypatch):
     monkeypatch.setattr(estimate, "LONG_ENOUGH", 0)
     shown = experiment("--dry-run", **photo_plan).stdout
