@@ -72,6 +72,8 @@ def verify(store: FeatureStore) -> list[str]:
             ) from None
         if shard.problem:
             problems.append(f"{shard.path}: {shard.problem}")
+        if shard.has_damaged_entry():
+            problems.append(f"{shard.entry_path}: it is not a copy of the index")
         if shard.index_problem:
             problems.append(f"{shard.index_path}: {shard.index_problem}")
         elif shard.lacks_index_file and not shard.problem:

@@ -21,7 +21,7 @@ from extract.store.manifest import inventory_folder
 from multiview_core.errors import DamagedStoreError
 from multiview_core.files.atomic import partial_path, sync, write_bytes
 
-SHARD_SUFFIX, INDEX_SUFFIX = ".mdb", ".index"
+SHARD_SUFFIX, INDEX_SUFFIX, ENTRY_SUFFIX = ".mdb", ".index", ".entry"
 _INDEX_KEY = b"index"
 _COMMIT_BYTES = 8 << 20
 
@@ -43,10 +43,6 @@ def _with_checksum(index: ShardIndex, path: Path) -> ShardIndex:
     return replace(index, shard_bytes=path.stat().st_size, shard_crc32=_file_crc32(path))
 
 
-def _inventory_path(shard: Path) -> Path:
-    return inventory_folder(shard.parent) / f"{shard.stem}{INDEX_SUFFIX}"
-
-
 @dataclass(eq=False)
 class Shard:
     """A sealed shard, which may have been damaged since."""
@@ -62,6 +58,11 @@ class Shard:
     @property
     def index_path(self) -> Path:
         return self.path.with_suffix(INDEX_SUFFIX)
+
+    @property
+    def entry_path(self) -> Path:
+        """Its entry in the inventory, which is a copy of its index file."""
+        return inventory_folder(self.path.parent) / f"{self.path.stem}{ENTRY_SUFFIX}"
 
     @property
     def lacks_index_file(self) -> bool:
@@ -90,7 +91,7 @@ class Shard:
             shard.problem = str(error)
         if shard.index is None:
             with suppress(FileNotFoundError, DamagedStoreError):
-                shard.index = ShardIndex.decode(_inventory_path(path).read_bytes())
+                shard.index = ShardIndex.decode(shard.entry_path.read_bytes())
         return shard
 
     def read(self, position: int) -> bytes:
@@ -129,14 +130,23 @@ class Shard:
         write_bytes(self.index_path, self.index.encode())
         self.index_problem = None
 
+    def has_damaged_entry(self) -> bool:
+        try:
+            ShardIndex.decode(self.entry_path.read_bytes())
+        except FileNotFoundError:
+            pass  # not every writer keeps an inventory
+        except DamagedStoreError:
+            return True
+        return False
+
     def enter_in_inventory(self) -> None:
         assert self.index is not None
-        if not _inventory_path(self.path).exists():
-            write_bytes(_inventory_path(self.path), self.index.encode())
+        if not self.entry_path.exists() or self.has_damaged_entry():
+            write_bytes(self.entry_path, self.index.encode())
 
     def delete(self) -> None:
-        # The indexes go first: alone, they would report a missing shard.
-        _inventory_path(self.path).unlink(missing_ok=True)
+        # The entry and the index go first: alone, they would report a missing shard.
+        self.entry_path.unlink(missing_ok=True)
         self.index_path.unlink(missing_ok=True)
         self.path.unlink(missing_ok=True)
 

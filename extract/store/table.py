@@ -10,12 +10,12 @@ from extract.store import codec
 from extract.store.index import COLUMNS, IndexEntry
 from extract.store.manifest import inventory_folder
 from extract.store.record import Record
-from extract.store.shard import INDEX_SUFFIX, SHARD_SUFFIX, Shard
+from extract.store.shard import ENTRY_SUFFIX, INDEX_SUFFIX, SHARD_SUFFIX, Shard
 from multiview_core.errors import DamagedStoreError
 
 REPAIR_ADVICE = (
     "To repair the store, delete each damaged .mdb file and run the extraction or import again. "
-    "To give up its images instead, also delete its .index files: beside it, and in inventory/."
+    "To give up its images instead, also delete its .index file, and its .entry in inventory/."
 )
 
 
@@ -26,7 +26,8 @@ def _open_shards(folder: Path, check_touched: bool) -> list[Shard]:
         names = {
             path.stem
             for path in (*inventory_folder(folder).glob("*"), *folder.iterdir())
-            if path.suffix in (SHARD_SUFFIX, INDEX_SUFFIX) and not path.name.startswith(".")
+            if path.suffix in (SHARD_SUFFIX, INDEX_SUFFIX, ENTRY_SUFFIX)
+            and not path.name.startswith(".")
         }
         settled = attempt > 0 and names.issuperset(shards)
         for name in names.difference(shards):

@@ -66,7 +66,7 @@ def verify(store: Path) -> None:
         click.echo("\n".join(problems))
         raise JobError(
             f"{store} has {len(problems)} bad or missing file(s). {REPAIR_ADVICE} "
-            "`feature-store compact` writes a damaged .index file again."
+            "`feature-store compact` writes a damaged .index or .entry file again."
         )
     click.echo(f"{store} is sound.")
 

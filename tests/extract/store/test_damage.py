@@ -137,6 +137,14 @@ def test_a_lost_view_is_reported_until_it_is_made_again(tmp_path, mode, view):
     assert verify(make_store(tmp_path, ["x"], "ab", mode)) == []
 
 
+def test_a_damaged_entry_of_the_inventory_is_named_and_written_again(store):
+    flip(entry := next(store.path.rglob("*.entry")), -1)
+    (problem,) = verify(store)
+    assert problem.startswith(f"{entry}: ") and store.keys() == ["x", "y"]
+    tidy(store, "a")
+    assert verify(store) == []
+
+
 def test_a_lost_view_can_be_given_up(tmp_path):
     store = make_store(tmp_path, ["x"], "ab")
     shutil.rmtree(tmp_path / "views/b")
