@@ -14,7 +14,7 @@ _CONTEXT.set_forkserver_preload(
     [
         "tests.jobs",
         "extract.views.timm_backbone",
-        "extract.extraction.job",
+        "extract.extraction.filling",
         "caption.training.run",
         "pipelines.jobs.captioning",
     ]

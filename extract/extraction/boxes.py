@@ -1,6 +1,5 @@
 """The `--boxes` file: JSON that maps each key to a list of `[x1, y1, x2, y2]`."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,8 +8,6 @@ import numpy as np
 from multiview_core.errors import InputError
 from multiview_core.files.keys import match_keys, show_keys
 from multiview_core.files.text import read_json
-
-log = logging.getLogger(__name__)
 
 NO_BOXES = "--boxes gives no box for it"
 
@@ -31,11 +28,11 @@ def read_boxes(path: Path, keys: Sequence[str]) -> dict[str, np.ndarray]:
         for name, key in matched.items()
         if content[name] != []
     }
-    if tiny := [key for key, boxes in found.items() if boxes.max() <= 1.05]:
-        log.warning(
-            "%s: the boxes of %d images lie within one pixel (%s). Boxes are in pixels, so "
-            "multiply fractions by the photo's width and height.",
-            *(path, len(tiny), show_keys(tiny)),
+    tiny = [key for key, boxes in found.items() if boxes.max() <= 1.05]
+    if tiny and (len(tiny) == len(found) or any((found[key] % 1).any() for key in tiny)):
+        raise InputError(
+            f"{path}: the boxes of {len(tiny):,} images lie within one pixel ({show_keys(tiny)}). "
+            "--boxes is in pixels, so multiply fractions by each photo's width and height."
         )
     return found
 

@@ -24,6 +24,8 @@ from multiview_core.speed.onednn import float_type
 
 log = logging.getLogger(__name__)
 
+BOX_MARGIN = 0.1
+"""The share of a photo's width or height by which a given box may overshoot."""
 GPU_BATCH_FACTOR = 4
 IMAGES_PER_THREAD = 4
 """On a CPU, a larger batch is no faster, and delays the first result."""
@@ -50,8 +52,6 @@ Extracted = dict[str, Record]
 
 
 class Extractor:
-    _has_warned = False
-
     def __init__(
         self,
         views: Mapping[str, View],
@@ -65,7 +65,7 @@ class Extractor:
         for name, view in views.items():
             if (own := view.precision(hardware)) != hardware.dtype:
                 in_int8 = hardware.dtype == torch.int8
-                why = "int8 would spoil its features" if in_int8 else "its CPU default"
+                why = "int8 would spoil its features" if in_int8 else "its default"
                 log.info("%s runs in %s (%s).", name, str(own).removeprefix("torch."), why)
             self.dtypes[name] = view.prepare(self.device, own)
         on_cpu = self.device.type == "cpu"
@@ -96,8 +96,11 @@ class Extractor:
     ) -> Iterator[Extracted | Skipped]:
         images = iter(images)
         while chunk := list(islice(images, self.batch_size)):
-            works = {task: _Work(task, it) for task, it in chunk if isinstance(it, Decoded)}
-            self._warn_of_boxes(works.values())
+            works = {
+                task: _Work(task, decoded, failure=_misplaced_box(task.boxes, decoded))
+                for task, decoded in chunk
+                if isinstance(decoded, Decoded)
+            }
             for name in self.views:
                 self._run_view(name, works.values())
             for task, decoded in chunk:
@@ -110,20 +113,6 @@ class Extractor:
                         name: Record(task.image.key, regions, size, source)
                         for name, regions in work.regions.items()
                     }
-
-    def _warn_of_boxes(self, works: Iterable[_Work]) -> None:
-        """Warn once if a given box reaches well beyond its photo."""
-        for work in works:
-            boxes, size = work.task.boxes, np.array([work.decoded.width, work.decoded.height] * 2)
-            if boxes is None or self._has_warned:
-                continue
-            if (outside := (abs(boxes - size / 2) > 0.52 * size + 1).any(axis=1)).any():
-                self._has_warned = True
-                log.warning(
-                    "The box %s lies outside %s, which is %d×%d when upright; others may too. "
-                    "Boxes are in pixels of the upright original.",
-                    *(boxes[outside][0].tolist(), work.task.image.key, *size[:2]),
-                )
 
     def _run_view(self, name: str, works: Iterable[_Work]) -> None:
         # Only pictures of one shape share a batch: padding would change their features.
@@ -174,3 +163,16 @@ class Extractor:
         if work.task.boxes is None and name in self.box_sources:
             return work.regions[self.box_sources[name]].boxes
         return work.task.boxes
+
+
+def _misplaced_box(boxes: np.ndarray | None, photo: Decoded) -> str | None:
+    """Describe a box that reaches so far beyond its photo that it must be in other units."""
+    if boxes is None:
+        return None
+    size = np.array([photo.width, photo.height] * 2)
+    if not (outside := (abs(boxes - size / 2) > (0.5 + BOX_MARGIN) * size + 1).any(axis=1)).any():
+        return None
+    return (
+        f"its box {boxes[outside][0].tolist()} lies outside it. Boxes are in pixels of the upright "
+        f"original, which is {photo.width}×{photo.height}"
+    )

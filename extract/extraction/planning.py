@@ -1,6 +1,5 @@
 """Deciding what a store still lacks: which views of which images to compute."""
 
-import logging
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,11 +11,8 @@ from extract.store.index import IndexEntry
 from extract.store.record import boxes_hash
 from extract.store.store import FeatureStore
 from extract.views.recipes import takes_given_boxes
-from multiview_core.files.keys import show_keys
 from multiview_core.jobs.progress import tracked
 from multiview_core.jobs.skipped import Skipped
-
-log = logging.getLogger(__name__)
 
 
 class Planner:
@@ -24,12 +20,13 @@ class Planner:
         self, store: FeatureStore, views: Sequence[str], boxes: Mapping[str, np.ndarray] | None
     ) -> None:
         """`views` are the ones asked for, and `boxes` is from `--boxes`."""
-        self._store, self._boxes = store, boxes
+        self.store, self.boxes = store, boxes
         self._primary = store.primary if store.mode == "amv" else None
         self._wanted = {*views, self._primary}
         self._tables = {view: store.table(view, check_touched=True) for view in store.views}
         self.changed: list[str] = []
         """The keys, among those asked about, whose file is not the one that was stored."""
+        self.unchanged: list[str] = []
         self._imported = {view for view in store.views if store.info(view).imported}
         self._given = {view for view in store.views if takes_given_boxes(store.info(view))}
 
@@ -43,25 +40,22 @@ class Planner:
                 skipped.append(missing)
             elif missing:
                 plan.append((image, missing))
-        if self.changed:
-            log.warning(
-                "%d images differ from those stored under their keys, and replace them: %s",
-                *(len(self.changed), show_keys(self.changed)),
-            )
         return plan, skipped
 
     def _missing_views(self, image: ImageFile) -> tuple[str, ...] | Skipped:
         """Return the views that were never made or are lost, or all if the image changed."""
         entries = {view: table.entry(image.key) for view, table in self._tables.items()}
         photo = PresentPhoto(image.path)
-        given = None if self._boxes is None else self._boxes.get(image.key)
-        if self._boxes is not None and given is None:
+        given = None if self.boxes is None else self.boxes.get(image.key)
+        if self.boxes is not None and given is None:
             return Skipped(image.key, NO_BOXES)
 
-        if any(
-            e and e.source.digest and photo.matches(e.source) is False for e in entries.values()
-        ):
-            self.changed.append(image.key)
+        sources = (entry.source for entry in entries.values() if entry and entry.source.digest)
+        if matches := [photo.matches(source) for source in sources]:
+            if False in matches:
+                self.changed.append(image.key)
+            elif True in matches:
+                self.unchanged.append(image.key)
         missing: list[str] = []
         for view, entry in entries.items():  # the primary comes first
             was_made = entry is not None or image.key in self._tables[view].lost
@@ -83,11 +77,11 @@ class Planner:
 
     def boxes_for(self, image: ImageFile, views: Sequence[str]) -> np.ndarray | None:
         """Return the boxes that `views` must pool, unless one of them is to find them."""
-        if self._boxes is not None:
-            return self._boxes[image.key]
+        if self.boxes is not None:
+            return self.boxes[image.key]
         if self._primary is None or self._primary in views:
             return None
-        return self._store.read(image.key, self._primary).regions.boxes
+        return self.store.read(image.key, self._primary).regions.boxes
 
     def _boxes_hold(
         self,

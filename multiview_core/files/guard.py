@@ -1,6 +1,8 @@
 """The rule that protects people's files: replace or delete only the very bytes that we wrote."""
 
 import hashlib
+import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +12,8 @@ from multiview_core.files.atomic import atomic_path
 
 LEDGER_NAME = ".multiview-caption.ledger"
 """A line for each file that was written in its folder: a hash of name and content, and a basis."""
+_BLANK = b" \t\r\n\0\xef\xbb\xbf\xff\xfe"
+"""White space and byte order marks, in UTF-8 and UTF-16."""
 
 
 class ForeignFileError(InputError):
@@ -33,8 +37,7 @@ class Guard:
         """Refuse a file that may not be replaced. Call it before long work, to fail early."""
         if (path.exists() and not path.is_file()) or path.parent == Path("/dev"):
             raise ForeignFileError(f"{path} is not a regular file. Choose another name.")
-        has_content = path.is_symlink() or (path.exists() and path.stat().st_size > 0)
-        if has_content and not self.overwrite and self.basis(path) is None:
+        if not (self.overwrite or is_vacant(path)) and self.basis(path) is None:
             raise ForeignFileError(
                 f"{path} exists, and was written or edited by someone else. Choose another name, "
                 "or replace it with --overwrite."
@@ -72,6 +75,27 @@ class Guard:
             lines = path.read_text("ascii", "replace").split("\n") if path.exists() else []
             self._ledgers[folder] = dict(line.partition(" ")[::2] for line in lines)
         return self._ledgers[folder]
+
+
+@contextmanager
+def rewriting(path: Path) -> Iterator[Path]:
+    """Yield a path to fill with all that people wrote in `path`, and more. It takes the place of
+    `path`, unless that is saved meanwhile, and no guard will count it as ours."""
+    Guard(overwrite=True).check(path := path.resolve() if path.is_symlink() else path)
+    before = path.exists() and _identity("", path)
+    with atomic_path(path) as partial:
+        yield partial
+        if before != (path.exists() and _identity("", path)):
+            raise ForeignFileError(f"{path} was saved just now. Run the same command again.")
+        if before:
+            shutil.copymode(path, partial)
+
+
+def is_vacant(path: Path) -> bool:
+    """Tell whether there is nothing to lose at `path`: no file, or a blank one."""
+    if path.is_symlink() or not path.is_file():
+        return not os.path.lexists(path)
+    return path.stat().st_size < 32 and not path.read_bytes().strip(_BLANK)
 
 
 def _identity(name: str, content: Path) -> str:

@@ -22,14 +22,29 @@ from pipelines.commands.base import Command, finish
 @click.option("--out", type=options.PATH, metavar="FILE", help="[default: standard output]")
 @click.option(
     "--format",
-    type=click.Choice(["jsonl", "coco", "csv", "txt"]),
+    type=click.Choice(["jsonl", "coco", "csv", "tsv", "txt"]),
     help="txt writes x.txt beside x.jpg, or into the folder --out.  "
-    "[default: coco for .json, csv for .csv, else jsonl]",
+    "[default: coco for .json, csv for .csv, tsv for .tsv, else jsonl]",
 )
 @click.option("--template", metavar="TEXT", help='Such as "ohwx, {caption}", for a trigger word.')
+@click.option(
+    "--names",
+    type=options.PATH,
+    multiple=True,
+    metavar="FILE",
+    help="More names that the model may write, one a line. Repeatable.",
+)
+@click.option(
+    "--tags",
+    type=options.POSITIVE,
+    metavar="N",
+    help="List each photo's best N names, as `tags` and as {tags} in --template.",
+)
 @click.option("--match", is_flag=True, help="Score how well each caption matches its photo.")
 @click.option(
-    "--redo", is_flag=True, help="Replace this command's sidecars, but none that a person edited."
+    "--redo",
+    is_flag=True,
+    help="Replace sidecars of other settings, but none that a person edited.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace the output instead of continuing it.")
 @click.option(
@@ -37,6 +52,7 @@ from pipelines.commands.base import Command, finish
 )
 @click.option("--split", metavar="NAME", help="Caption only this split: train, val or test.")
 @options.caption_columns
+@options.encoding
 @options.beam
 @click.option("--n-best", type=options.POSITIVE, default=1, help="Captions per image.")
 @click.option("--length-penalty", type=float, help="0 to about 1; more favours longer captions.")
@@ -53,6 +69,7 @@ from pipelines.commands.base import Command, finish
     "1 allows any.  [default: 0.4]",
 )
 @click.option("--seed", type=int, default=0, show_default=True, help="Of --sample.")
+@options.exclude
 @options.photos
 @options.batch_job
 @options.device

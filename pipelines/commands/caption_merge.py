@@ -13,8 +13,8 @@ from pipelines.commands.base import Command, finish
 @click.option("--out", type=options.PATH, required=True, metavar="FILE")
 @click.option(
     "--format",
-    type=click.Choice(["jsonl", "coco", "csv"]),
-    help="[default: coco for .json, csv for .csv, else jsonl]",
+    type=click.Choice(["jsonl", "coco", "csv", "tsv"]),
+    help="[default: coco for .json, csv for .csv, tsv for .tsv, else jsonl]",
 )
 @click.option("--overwrite", is_flag=True, help="Replace the output instead of adding to it.")
 def main(parts: tuple[Path, ...], out: Path, format: str | None, overwrite: bool) -> None:

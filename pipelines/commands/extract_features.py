@@ -16,6 +16,10 @@ from pipelines.commands.base import Command, finish
     "--model", type=options.PATH, metavar="RUN", help="Extract the views that this model reads."
 )
 @options.views
+@options.exclude
+@click.option(
+    "--overwrite", is_flag=True, help="Replace the features of other photos that have these names."
+)
 @options.photos
 @options.batch_job
 @options.device

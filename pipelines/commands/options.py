@@ -56,6 +56,13 @@ device = together(
     ),
 )
 
+exclude = click.option(
+    "--exclude",
+    metavar="GLOB",
+    multiple=True,
+    help="Leave out the images whose key, file name or folder matches. Repeatable.",
+)
+
 photos = together(
     click.option(
         "--boxes", type=PATH, help="JSON of key -> [[x1, y1, x2, y2], ...] to pool, not detect."
@@ -83,8 +90,8 @@ views = together(
         metavar="A,B,C",
         callback=comma_separated,
         help="Views: r101, r152, x101, r101-lxmert, r101-coco, x101-coco, d2:CONFIG, run:DIR, "
-        "detr-r50, dinov2-s, siglip2, r50, r18, vgg16, pixels, timm:NAME, hf:NAME.  "
-        "[default: the store's, or detr-r50,dinov2-s]",
+        "detr-r50, dinov2-s, siglip2, siglip2-merged:PAIRS, r50, r18, vgg16, pixels, timm:NAME, "
+        "hf:NAME.  [default: the store's, or detr-r50,dinov2-s]",
     ),
     click.option(
         "--mode",
@@ -121,8 +128,21 @@ views = together(
 
 COLUMNS = "image_column", "caption_column"
 caption_columns = together(
-    click.option("--image-column", metavar="NAME", help="The captions' column of image names."),
-    click.option("--caption-column", metavar="NAME", help="The captions' column of text."),
+    click.option(
+        "--image-column",
+        metavar="NAME",
+        help="The captions' column of images, or a path such as data.image.",
+    ),
+    click.option(
+        "--caption-column",
+        metavar="NAME",
+        help="The captions' column of text, or a path such as en.caption.",
+    ),
+)
+encoding = click.option(
+    "--encoding",
+    metavar="NAME",
+    help="The captions' encoding, such as cp1252.  [default: UTF-8 or UTF-16]",
 )
 
 training = together(

@@ -1,5 +1,6 @@
 """From images to caption lines: the part of a captioning job that may run on other machines."""
 
+import re
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -17,12 +18,12 @@ from multiview_core.speed.hardware import Hardware
 from pipelines.models.loaded import BATCH_SIZE
 from pipelines.models.matching import MatchScorer
 from pipelines.models.sources import Item, PhotoSource, StoreSource
-from pipelines.outputs.journal import SOURCE, Line
+from pipelines.outputs.journal import SOURCE
+from pipelines.outputs.layouts import Line
 
 LONGEST_WAIT_SECONDS = 3.0
 """Slow views make for smaller batches, so that finished work never waits long to be written."""
 FIRST_WAIT_SECONDS = 0.5
-PLACEHOLDER = "{caption}"
 
 Outcome = list[Line] | Skipped
 
@@ -37,7 +38,8 @@ class CaptionWork:
     weights: Mapping[str, Path]
     boxes: Path | None
     template: str | None = None
-    """Each caption takes the place of `{caption}` in it."""
+    """Each caption takes the place of `{caption}` in it, and its tags that of `{tags}`."""
+    tags: int | None = None
     matching: SavedModel | None = None
     """With `--match`, the model whose features hold the summary that the score needs."""
 
@@ -51,6 +53,7 @@ class CaptionWork:
         models = [model.fingerprint() for model in self.models]
         boxes = self.boxes and content_hash(self.boxes.read_bytes())
         own = {"model": models, "boxes": boxes, "template": self.template}
+        own |= {"tags": self.tags} if self.tags else {}
         return own | {"match": bool(self.matching)} | asdict(self.config) | asdict(self.sampling)
 
     def start(
@@ -86,15 +89,23 @@ class CaptionWork:
     ) -> list[Line]:
         own = [features[: len(self.models)] for features in batch.values()]
         lines = list(map(_line, batch, own, writer.write(own, self.config, self.sampling)))
+        if self.tags:
+            for line, tags in zip(lines, writer.tags(own, self.tags), strict=True):
+                line["tags"] = tags
         if self.template:
             for line in lines:
                 for entry in (line, *line.get("alternatives", ())):
-                    entry["caption"] = self.template.replace(PLACEHOLDER, entry["caption"])
+                    entry["caption"] = _fill(self.template, entry["caption"], line.get("tags", ()))
         if scorer:
             summaries = list(map(scorer.summary, batch.values()))
             scores = scorer(summaries, [line["caption"] for line in lines]).tolist()
             lines = [line | {"match": score} for line, score in zip(lines, scores, strict=True)]
         return lines
+
+
+def _fill(template: str, caption: str, tags: Sequence[str]) -> str:
+    values = {"caption": caption, "tags": ", ".join(tags)}
+    return re.sub(r"\{(caption|tags)\}", lambda found: values[found[1]], template)
 
 
 def _batches(items: Iterable[Item], size: int) -> Iterator[dict[str, Features] | Skipped]:

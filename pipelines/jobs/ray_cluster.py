@@ -23,7 +23,8 @@ from typing import Any
 
 from extract.extraction.cluster import Item, Result, Start
 from multiview_core.errors import InputError, JobError
-from multiview_core.jobs.cores import check_workers, usable_cores
+from multiview_core.jobs.cores import usable_cores
+from multiview_core.jobs.options import JobOptions
 from multiview_core.speed import asked_precision
 from multiview_core.speed.hardware import Hardware, gpu_count
 from pipelines.process.console import quieten_libraries
@@ -72,11 +73,10 @@ class _Worker:
 class RayCluster:
     """A worker for each GPU, or without GPUs for every few cores, of the nodes there now."""
 
-    def __init__(
-        self, device: str | None, precision: str | None, decoders: int | None, home: str | None
-    ) -> None:
+    def __init__(self, options: JobOptions, home: str | None) -> None:
         import ray
 
+        device, precision = options.device, asked_precision(options.precision)
         alive = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
         if device not in (None, "auto", "cpu", "cuda"):
             raise InputError(
@@ -85,7 +85,7 @@ class RayCluster:
         with_cuda = {} if device == "cpu" else _with_cuda(alive)
         on_gpu = device == "cuda" or bool(with_cuda)
         kind, unit = ("cuda", "GPU") if on_gpu else ("cpu", "CPU")
-        usable = with_cuda if on_gpu else {k: it for k, it in alive.items() if it.get(unit, 0) >= 1}
+        usable = with_cuda if on_gpu else {k: v for k, v in alive.items() if v.get(unit, 0) >= 1}
         nodes = list(usable.values())
         if not nodes:
             raise InputError(f"No node of the Ray cluster offers a {unit}. Add one that does.")
@@ -93,9 +93,8 @@ class RayCluster:
         cores = int(min(least, MOST_CORES[kind]))
         self.workers = sum(int(node[unit] // (1 if on_gpu else cores)) for node in nodes)
         self._resources: dict[str, Any] = {"num_cpus": cores, "num_gpus": int(on_gpu)}
-        self._decoders = decoders or max(1, cores if on_gpu else cores // 2)
+        self._decoders = options.workers or max(1, cores if on_gpu else cores // 2)
         self._variables = {} if home is None else {"HOME": home}
-        precision = asked_precision(precision)
         if not on_gpu and (home is not None or precision in ("fp32", "bf16", "fp16")):
             self.hardware = Hardware.choose(kind, precision)
         else:
@@ -157,7 +156,7 @@ def _ask(nodes: Iterable[str], question: Callable[[], Result], gpus: int) -> lis
     asking: Any = ray.remote(num_cpus=0, num_gpus=gpus)(question)
     places = (NodeAffinitySchedulingStrategy(node, soft=True) for node in nodes)
     with _own_errors():
-        return ray.get([asking.options(scheduling_strategy=it).remote() for it in places])
+        return ray.get([asking.options(scheduling_strategy=place).remote() for place in places])
 
 
 def _next_results(pool: Any) -> list[Any]:
@@ -191,13 +190,10 @@ def _own_errors() -> Iterator[None]:
 
 
 @contextmanager
-def open_cluster(
-    address: str | bool | None, device: str | None, precision: str | None, decoders: int | None
-) -> Iterator[RayCluster | None]:
+def open_cluster(options: JobOptions) -> Iterator[RayCluster | None]:
     """Connect to the cluster that `--ray` names. `True` or `""` means the one that this process is
     connected to, else `$RAY_ADDRESS`, else a new one on this machine for the job's duration."""
-    check_workers(decoders)
-    if address is None or address is False:
+    if (address := options.ray) is None or address is False:
         yield None
         return
     if find_spec("ray") is None:
@@ -216,7 +212,7 @@ def open_cluster(
                 local = False
             else:
                 _connect(None if local else address, stack)
-        yield RayCluster(device, precision, decoders, str(Path.home()) if local else None)
+        yield RayCluster(options, str(Path.home()) if local else None)
 
 
 def _connect(address: str | None, stack: ExitStack) -> None:

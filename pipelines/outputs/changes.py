@@ -1,26 +1,40 @@
-"""Finding the lines of an output whose photos have changed since they were captioned."""
+"""Finding the rows of an output that are out of date, because their photos have changed."""
 
-from collections.abc import Callable, Iterable, Mapping
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from extract.images.identity import PresentPhoto
 from extract.images.listing import ImageFile
 from extract.store.record import SourceFile
+from multiview_core.files.keys import show_keys
 from multiview_core.jobs.progress import tracked
+from pipelines.outputs.caption_file import CaptionFile
 from pipelines.outputs.journal import hidden_beside
 
-Changed = Callable[[Mapping[str, SourceFile]], list[str]]
-"""Given the sources that lines were made from, by key, it returns the keys that now differ."""
+log = logging.getLogger(__name__)
+
+HasChanged = Callable[[str, SourceFile], bool]
+"""Given a key and the photo that its row was made from, it tells whether the photo differs."""
 
 
-def changed_in_store(source_of: Callable[[str], SourceFile | None]) -> Changed:
-    def differs(now: SourceFile | None, earlier: SourceFile) -> bool:
-        if now is None or not earlier.digest:
-            return bool(now and now.size and earlier.size and now.size != earlier.size)
-        return now.digest != earlier.digest
-
-    return lambda done: [key for key in done if differs(source_of(key), done[key])]
+def drop_changed(output: CaptionFile, keys: Sequence[str], has_changed: HasChanged) -> None:
+    """Drop our rows of the photos that have changed, so that they are captioned again."""
+    done, changed = [key for key in keys if key in output.journal.current], set()
+    for key in tracked("Looking for changes", done, len(done)):
+        line = output.journal[key]
+        if has_changed(key, SourceFile(line.get("file_size", 0), digest=line.get("digest", ""))):
+            changed.add(key)
+    if edited := sorted(output.edited_among(changed)):
+        log.warning(
+            "%d photos have changed, and keep their edited rows: %s. Delete a row to have its "
+            "photo captioned again.",
+            *(len(edited), show_keys(edited)),
+        )
+    if ours := sorted(changed.difference(edited)):
+        log.info("Captioning %d changed photos again: %s", len(ours), show_keys(ours))
+        output.drop(ours)
 
 
 class PhotoStamps:
@@ -29,22 +43,15 @@ class PhotoStamps:
 
     def __init__(self, out: Path, photos: Mapping[str, ImageFile]) -> None:
         self._path, self._photos = hidden_beside(out, "stamps"), photos
+        self._seen = set(self._path.read_bytes().splitlines(True)) if self._path.exists() else set()
 
-    def changed(self, done: Mapping[str, SourceFile]) -> list[str]:
-        seen = set(self._path.read_bytes().splitlines(True)) if self._path.exists() else set()
-        changed, touched = [], []
-        for key, earlier in tracked("Looking for changes", done.items(), len(done)):
-            photo = PresentPhoto(self._photos[key].path)
-            if photo.source is None or _entry(photo.source, earlier.digest) in seen:
-                continue
-            if not earlier.digest:  # the first release's lines have only the size
-                changed += [key] * (earlier.size not in (0, photo.source.size))
-            elif (same := photo.matches(earlier)) is False:
-                changed.append(key)
-            elif same:
-                touched.append(photo.source)
-        self.note(touched)
-        return changed
+    def has_changed(self, key: str, earlier: SourceFile) -> bool:
+        photo = PresentPhoto(self._photos[key].path)
+        if photo.source is None or _entry(photo.source, earlier.digest) in self._seen:
+            return False
+        if same := photo.matches(earlier):
+            self.note([photo.source])
+        return same is False
 
     def note(self, sources: Iterable[SourceFile]) -> None:
         # On a full disk, it is the output's own next write that stops the job.

@@ -1,20 +1,21 @@
 """Joining the outputs of `caption-images --shard`: the work of `caption-merge`."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 from operator import eq
 from pathlib import Path
 from typing import Any
 
-from caption.data.results import read_results
 from multiview_core.errors import InputError
 from multiview_core.files.keys import show_keys
 from multiview_core.jobs.job_array import JobPart
 from multiview_core.jobs.skipped import Skipped, read_skipped, write_skipped
-from pipelines.outputs.formats import FileOutput, choose_format
-from pipelines.outputs.journal import Journal, Line, journal_path, read_lines, read_notes
+from pipelines.outputs.caption_file import CaptionFile, read_rows
+from pipelines.outputs.formats import choose_format
+from pipelines.outputs.journal import EDITED, Journal, read_notes
+from pipelines.outputs.layouts import Line, layout_for
 
 log = logging.getLogger(__name__)
 
@@ -24,35 +25,22 @@ def merge_captions(
 ) -> list[Skipped]:
     """Write what one job would have, which that job can then resume. Returns the skipped."""
     format = choose_format(format, out)
-    parts = [
-        it for part in parts for it in (sorted(part.glob("[!.]*")) if part.is_dir() else [part])
-    ]
+    listed = (sorted(part.glob("[!.]*")) if part.is_dir() else [part] for part in parts)
     # A folder, or a pattern such as part-*, holds the parts' lists of skipped images too.
-    parts = [part for part in parts if not part.name.endswith(".skipped.jsonl")]
+    parts = [part for part in chain(*listed) if not part.name.endswith(".skipped.jsonl")]
     notes = {part: _finished_notes(part) for part in parts}
     if out.resolve() in map(Path.resolve, parts):
         raise InputError(f"{out} is one of the parts. Choose another --out.")
     settings = _common_settings(notes) | {"format": format, "shard": None}
     _check_inputs(notes)
-    journals = {part: journal_path(part, its["settings"]["format"]) for part, its in notes.items()}
-    keys = {key for part in parts for key in _whole_keys(part, journals[part], notes[part])}
+    keys = {line["image"] for part in parts for line in _lines_of(part, notes[part])}
     skipped = [item for part in parts for item in read_skipped(part) if item.image not in keys]
     with ExitStack() as stack:
-        journal, unwritten = Journal(out, settings, overwrite, stack), set(keys)
-        if journal.lost_rows and len(read_results(out)) > len(keys):
-            raise journal.refusal(f"has rows that would be lost, as {journal.path} is gone or cut")
-        journal.drop(keys | {item.image for item in skipped})  # a part may have been redone
-        total = len(journal.done) + len(keys)
-
-        def each_once() -> Iterator[Line]:
-            for line in chain.from_iterable(map(read_lines, journals.values())):
-                if line["image"] in unwritten:
-                    unwritten.remove(line["image"])
-                    yield line
-
-        lines = each_once()
-        output = FileOutput(format, journal, may_be_empty=True)
-        output.write(iter(lambda: list(islice(lines, 1000)), []))
+        output = CaptionFile(out, settings, overwrite, stack)
+        output.may_be_empty = True
+        output.drop(keys | {item.image for item in skipped})  # a part may have been redone
+        output.write(_unwritten(output, _lines_of(part, notes[part])) for part in parts)
+        total = len(output.journal.current)
     write_skipped(out, skipped)
     log.info("%s has the %s captions of %d parts.", out, f"{total:,}", len(parts))
     return skipped
@@ -72,21 +60,33 @@ def _finished_notes(part: Path) -> dict[str, Any]:
     return notes
 
 
-def _whole_keys(part: Path, journal: Path, notes: dict[str, Any]) -> list[str]:
-    if not journal.exists():
-        raise InputError(f"{journal} is missing. Run the job of {part} again.")
-    keys = [line["image"] for line in read_lines(journal)]
-    if len(keys) < notes.get("rows", 0):
+def _lines_of(part: Path, notes: dict[str, Any]) -> list[Line]:
+    """Return a part's lines, with what people have corrected or added in it."""
+    journal, lines = Journal(part), {}
+    if not journal.path.exists():
+        raise InputError(f"{journal.path} is missing. Run the job of {part} again.")
+    for row, key, is_ours in read_rows(part, layout_for(notes["settings"]), journal):
+        line = journal[key] if key is not None else {"image": row.name}
+        if not is_ours:
+            line |= {"caption": ""} | row.fields | {EDITED: True}
+        if line["image"]:
+            lines[line["image"]] = line
+    if missing := journal.current.keys() - lines.keys():
         raise InputError(
-            f"{journal} was finished with {notes['rows']:,} captions, and now has {len(keys):,}. "
-            f"Run the job of {part} again, and it will fill them in."
+            f"{part} was finished with {len(journal.current):,} captions, and has lost "
+            f"{len(missing):,}. Run its job again, and it will fill them in."
         )
-    return keys
+    return list(lines.values())
+
+
+def _unwritten(output: CaptionFile, lines: list[Line]) -> list[Line]:
+    pending = set(output.pending([line["image"] for line in lines])[0])
+    return [line for line in lines if line["image"] in pending]
 
 
 def _check_inputs(notes: dict[Path, dict[str, Any]]) -> None:
-    """A photo may be replaced between two parts' jobs, but not all of those that were sampled."""
-    known = {part: its["inputs"] for part, its in notes.items() if its.get("inputs")}
+    """Refuse parts that were made from different sets of images."""
+    known = {part: own["inputs"] for part, own in notes.items() if own.get("inputs")}
     for (part, ours), (other, theirs) in pairwise(known.items()):
         all_differ = len(ours["sample"]) > 1 and not any(map(eq, ours["sample"], theirs["sample"]))
         if ours["keys"] != theirs["keys"] or all_differ:
@@ -99,12 +99,12 @@ def _check_inputs(notes: dict[Path, dict[str, Any]]) -> None:
 def _common_settings(notes: dict[Path, dict[str, Any]]) -> dict[str, Any]:
     if not notes:
         raise InputError("Name the parts to merge.")
-    all_settings = {part: its["settings"] for part, its in notes.items()}
+    all_settings = {part: own["settings"] for part, own in notes.items()}
     (first, settings), *others = all_settings.items()
-    for part, its in others:
-        if changed := [k for k in settings if its.get(k) != settings[k] and k != "shard"]:
+    for part, own in others:
+        if changed := [k for k in settings | own if own.get(k) != settings.get(k) and k != "shard"]:
             raise InputError(f"{part} and {first} have other settings ({', '.join(changed)}).")
-    found = {JobPart.parse(its["shard"]) for its in all_settings.values()}
+    found = {JobPart.parse(own["shard"]) for own in all_settings.values()}
     count, *other_counts = sorted({part.count for part in found})
     if other_counts:
         raise InputError(f"These parts are of splits into {count} and into {other_counts[0]}.")

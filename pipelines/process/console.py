@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import math
 import os
 import sys
 import time
@@ -18,6 +19,8 @@ log = logging.getLogger(__name__)
 
 PACKAGES = ("multiview_core", "extract", "caption", "pipelines")
 PLAIN_INTERVAL_SECONDS = 10.0
+FIRST_BATCH_SECONDS = 0.1
+"""Results that come this soon after the first one were made together with it."""
 
 _IGNORED_WARNINGS = (
     # detectron2 0.6 is older than the libraries under it.
@@ -100,19 +103,30 @@ def quieten_libraries(shows_bars: bool = False) -> None:
 
 
 class _Meter:
+    """The rate is measured from the first results on, since they wait for models to warm up."""
+
     def __init__(self, total: int | None, unit: str) -> None:
         self.total, self.unit, self.done, self.start = total, unit, 0, time.monotonic()
+        self._warm_at, self._done_when_warm, self._latest = math.inf, 0, self.start
+
+    def advance(self, count: int) -> None:
+        self.done, self._latest = self.done + count, time.monotonic()
+        self._warm_at = min(self._warm_at, self._latest)
+        if self._latest - self._warm_at < FIRST_BATCH_SECONDS:
+            self._done_when_warm = self.done
 
     @property
     def rate(self) -> float:
-        return self.done / max(time.monotonic() - self.start, 1e-9)
+        if self.done > self._done_when_warm:
+            return (self.done - self._done_when_warm) / (self._latest - self._warm_at)
+        return self.done / max(self._latest - self.start, 1e-9)
 
     def __str__(self) -> str:
         rate = self.rate
         scale, unit = (1e6, "MB") if self.unit == "bytes" else (1, self.unit)
         of_total = "" if self.total is None else f"/{self.total / scale:,.0f}"
         text = f"{self.done / scale:,.0f}{of_total} {unit}, {rate / scale:.{2 - (rate > 1)}f}/s"
-        if self.total is not None and rate > 0:
+        if self.total is not None and self.done > self._done_when_warm:
             text += f", {timedelta(seconds=round(max(self.total - self.done, 0) / rate))} left"
         return text
 
@@ -128,7 +142,7 @@ def _plain_lines(title: str, total: int | None, unit: str) -> Iterator[progress.
 
     def advance(count: int) -> None:
         nonlocal due, shown
-        meter.done += count
+        meter.advance(count)
         if (now := time.monotonic()) >= due:
             # A long job reports less and less often, down to once a minute.
             due = now + min(60.0, max(PLAIN_INTERVAL_SECONDS, (now - meter.start) / 5))
@@ -157,7 +171,7 @@ def _bar(title: str, total: int | None, unit: str) -> Iterator[progress.Advance]
         task = bar.add_task(title, total=total, meter=meter)
 
         def advance(count: int) -> None:
-            meter.done += count
+            meter.advance(count)
             bar.advance(task, count)
 
         yield advance

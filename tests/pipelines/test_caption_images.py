@@ -173,17 +173,15 @@ def test_features_of_another_recipe_are_refused(folder, offline_views):
 
 
 def test_moved_weights_are_found_by_hash(folder, monkeypatch):
-    expected, spec = captions(), json.loads(Path("run/model.json").read_text())
-    view = spec["views"][1]
+    expected, store = captions(), pipelines.FeatureStore(folder / "features")
+    wrong, right = (store.info(name).provenance["weights_path"] for name in store.views)
     Path("kept").mkdir()
-    kept = shutil.copy(view["provenance"]["weights_path"], Path("kept/renamed"))
+    kept = shutil.copy(right, Path("kept/renamed"))
     Path("kept/another-of-its-size").write_bytes(bytes(kept.stat().st_size))
-    view["provenance"]["weights_path"] = "gone"
-    Path("run/model.json").write_text(json.dumps(spec))
-    wrong = spec["views"][0]["provenance"]["weights_path"]
-    assert (
-        "SHA-256" in run("caption-images", "--weights", f"{view['name']}={wrong}", status=2).stderr
-    )
+    monkeypatch.setenv("MULTIVIEW_CAPTION_CACHE", "empty")
+    shutil.copy(wrong, "kept")
+    given = "--weights", f"{store.views[1]}={wrong}"
+    assert "SHA-256" in run("caption-images", *given, status=2).stderr
     monkeypatch.setenv("MULTIVIEW_CAPTION_WEIGHTS", "kept")
     assert_same(captions(), expected)
 
@@ -201,7 +199,7 @@ def test_a_model_of_imported_features_asks_for_a_store(folder):
     [
         ("model.safetensors", lambda content: content[:-100], "cut short"),
         ("model.json", lambda content: content[:-100], "not valid JSON"),
-        ("model.json", lambda content: content.replace(b'version": 2', b'version": 3'), "Upgrade"),
+        ("model.json", lambda content: content.replace(b'version": ', b'version": 9'), "Upgrade"),
         ("model.json", lambda content: content.replace(b'"width": 64', b'"width": 32'), "not fit"),
     ],
 )
@@ -209,16 +207,6 @@ def test_a_broken_model_is_an_error(folder, name, change, message):
     path = Path("run", name)
     path.write_bytes(change(path.read_bytes()))
     assert message in run("caption-images", status=2).stderr
-
-
-def test_edits_to_a_csv_output_are_not_overwritten(folder):
-    run("caption-images", "images/scene-000.png", "--out", "out.csv")
-    run("caption-images", "--out", "out.csv")
-    edited = Path("out.csv").read_text().replace(",a ", ",my ")
-    assert edited.count(",my ") == 5
-    Path("out.csv").write_text(edited)
-    assert "was changed" in run("caption-images", "--out", "out.csv", status=2).stderr
-    assert Path("out.csv").read_text() == edited
 
 
 def test_resuming_notices_other_boxes_and_splits(folder):

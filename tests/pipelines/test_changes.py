@@ -8,7 +8,6 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
@@ -16,71 +15,28 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 from PIL import Image
 
 from caption.data.results import read_results
-from extract.images import decode, identity, pool
+from extract.images import decode, identity
 from extract.store.store import FeatureStore
-from pipelines.outputs.journal import Journal
+from pipelines.outputs.caption_file import CaptionFile
 from tests.jobs import assert_same_captions
-from tests.support import grid_data, lines, run, sets
-
-NAMES = [f"{letter}.bmp" for letter in "abcde"]
-COLOURS, BROKEN = range(6), 6
-SIZES = "--backbones", "pixels", "--image-size", "pixels=32", "--grid-size", "pixels=4"
-
-
-def draw(path, kind):
-    """All of these files have one size and one modification time, even the broken one."""
-    pixels = np.full((32, 48, 3), 20 + 180 * (kind // 3 % 2), np.uint8)
-    pixels[:20, 8:32] = 255 * np.eye(3)[kind % 3]
-    Image.fromarray(pixels).save(path)
-    if kind == BROKEN:
-        Path(path).write_bytes(bytes(Path(path).stat().st_size))
-    os.utime(path, (1e9, 1e9))
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    grid_data(folder := tmp_path_factory.mktemp("squares"))
-    data = "--features", folder / "features", "--captions", folder / "captions.jsonl"
-    run("caption-train", *data, "--out", folder / "run", *sets(epochs=8))
-    return folder / "run"
-
-
-@pytest.fixture(autouse=True)
-def photos(tmp_path, monkeypatch, model):
-    """Five photos, and decoding in this process, which saves starting a worker for each job."""
-    monkeypatch.chdir(tmp_path)
-    Path("run").symlink_to(model)
-    Path("images").mkdir()
-    for kind, name in enumerate(NAMES):
-        draw(f"images/{name}", kind)
-
-    def decode_here(self, path, resizes):
-        try:
-            return decode.decode_file(path, resizes)
-        except decode.UnreadableImage as error:
-            return error
-
-    monkeypatch.setattr(pool._Pool, "decode", decode_here)
-
-
-def fresh():
-    return lines(run("caption-images", status=None).stdout)
+from tests.pipelines.squares import BROKEN, COLOURS, NAMES, SIZES, draw, fresh, model, photos  # noqa: F401
+from tests.support import lines, run
 
 
 @contextmanager
 def stopping():
     """The job is stopped once it has written one line."""
-    honest = Journal.append
+    honest = CaptionFile._append
 
     def append(journal, batch):
         honest(journal, batch[:1])
         raise KeyboardInterrupt
 
-    with patch.object(Journal, "append", append):
+    with patch.object(CaptionFile, "_append", append):
         yield
 
 
-def test_outputs_equal_a_fresh_runs_whatever_happened_before(model):
+def test_outputs_equal_a_fresh_runs_whatever_happened_before(model):  # noqa: F811
     names, stops = st.sampled_from(NAMES), st.booleans()
 
     class Jobs(RuleBasedStateMachine):
@@ -221,23 +177,9 @@ def test_a_stopped_overwrite_goes_on_with_the_same_command():
 def test_a_csv_never_loses_rows_with_its_journal():
     run("caption-images", "--out", "out.csv")
     Path(".out.csv.jsonl").unlink()
-    assert (
-        "would be lost"
-        in run("caption-images", "images/a.bmp", "--out", "out.csv", status=2).stderr
-    )
-    run("caption-images", "--out", "out.csv")
+    draw("images/a.bmp", 5)
+    assert "Captioned 1 " in run("caption-images", "images/a.bmp", "--out", "out.csv").stderr
     assert sorted(read_results(Path("out.csv"))) == NAMES
-
-
-def test_a_stopped_pipeline_is_not_taken_for_the_one_before(model):
-    rows = lines(model.parent / "captions.jsonl")
-    data = model.parent / "images", "--captions", model.parent / "captions.jsonl"
-    command = "caption-pipeline", *data, *SIZES, *sets(epochs=1), "--metrics", "CIDEr", "--out", "w"
-    run(*command)
-    with stopping():
-        run(*command, "--beam", 5, status=1)
-    run(*command)
-    assert len(lines(Path("w/results.jsonl"))) == sum(row["split"] == "val" for row in rows)
 
 
 def test_control_characters_in_a_name_stay_text():
@@ -250,13 +192,14 @@ def test_control_characters_in_a_name_stay_text():
 
 
 @pytest.mark.parametrize(
-    ("box", "warning"),
-    [([0, 0, 0.5, 1], "within one pixel"), ([0, 0, 32, 48], "lies outside"), ([0, 0, 48, 32], "")],
+    ("box", "status", "said"),
+    [([0, 0, 0.5, 1], 2, "fractions"), ([0, 0, 32, 48], 3, "outside"), ([0, 0, 49, 33], 0, "")],
 )
-def test_boxes_in_other_units_get_a_warning(box, warning):
-    Path("boxes.json").write_text(json.dumps({"a.bmp": [box]}))
-    said = run("caption-images", "images/a.bmp", "--boxes", "boxes.json").stderr
-    assert warning in said and ("Warning" in said) == bool(warning)
+def test_boxes_in_other_units_give_no_caption(box, status, said):
+    Path("boxes.json").write_text(json.dumps({"a.bmp": [box], "b.bmp": [[0, 0, 9, 9]]}))
+    paths = "images/a.bmp", "images/b.bmp"
+    done = run("caption-images", *paths, "--boxes", "boxes.json", status=status)
+    assert said in done.stderr and ("a.bmp" in done.stdout) == (status == 0)
 
 
 def test_a_moved_photo_has_one_row_in_coco_results():
@@ -265,3 +208,31 @@ def test_a_moved_photo_has_one_row_in_coco_results():
     os.renames(name, name.replace("/", "/moved/"))
     run("caption-images", "--out", "out.json")
     assert set(read_results(Path("out.json"))) == {42, *NAMES}
+
+
+def test_a_second_folder_with_the_same_names_replaces_no_features():
+    run("extract-features", *SIZES)
+    before = FeatureStore("features").read("a.bmp", "pixels").source
+    Path("other").mkdir()
+    for name in ("a.bmp", "z.bmp"):
+        draw(f"other/{name}", 5)
+    assert "--overwrite" in run("extract-features", "other", status=2).stderr
+    assert FeatureStore("features").read("a.bmp", "pixels").source == before
+    assert "Extracted 2 " in run("extract-features", "other", "--overwrite").stderr
+    run("extract-features", "images", status=2)
+
+
+def test_a_folder_that_was_edited_or_copied_is_no_second_folder():
+    run("extract-features", *SIZES)
+    for name in NAMES:
+        draw(f"images/{name}", 5)
+    assert "Extracted 5 " in run("extract-features").stderr
+    shutil.copytree("images", "copy")
+    draw("copy/a.bmp", 0)
+    assert "Extracted 1 " in run("extract-features", "copy").stderr
+
+
+def test_excluded_photos_are_neither_extracted_nor_captioned():
+    run("extract-features", *SIZES, "--exclude", "[ab].*", "--exclude", "e*")
+    assert FeatureStore("features").keys() == ["c.bmp", "d.bmp"]
+    assert len(lines(run("caption-images", "--exclude", "[ab].*").stdout)) == 3

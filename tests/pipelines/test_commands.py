@@ -9,7 +9,7 @@ import pipelines.commands
 COMMANDS = {module.name for module in pkgutil.iter_modules(pipelines.commands.__path__)}
 
 
-@pytest.mark.parametrize("name", sorted(COMMANDS - {"base", "options"}))
+@pytest.mark.parametrize("name", sorted(COMMANDS - {"base", "container", "options"}))
 def test_help_imports_no_torch(name):
     program = (
         f"import sys; from pipelines.commands.{name} import main\n"

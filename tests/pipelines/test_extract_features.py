@@ -63,7 +63,7 @@ def test_only_new_and_changed_images_are_done_again_and_in_every_view(extract):
     assert "Extracted 0 " in extract() and shards() == before
     Image.new("RGB", (50, 70), "red").save("images/scene-002.png")
     said = extract(views=["r18"])
-    assert "Extracted 1 " in said and "replace them: 'scene-002.png'" in said
+    assert "Extracted 1 " in said and "photos again: 'scene-002.png'" in said
     shutil.copy("images/scene-000.png", "images/new.png")
     assert "Extracted 1 " in run("extract-features").stderr  # with the store's own recipes
     extract("--out", "fresh")

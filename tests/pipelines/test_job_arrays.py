@@ -32,7 +32,7 @@ def test_parts_are_even_stable_and_keep_a_sidecars_images_together():
 
 @pytest.mark.parametrize("text", ["3", "5/4", "0/0", "-1/4", "a/b", "1/2/3"])
 def test_a_wrong_shard_is_explained(text):
-    assert "0 to N-1" in run("extract-features", f"--shard={text}", status=2).stderr
+    assert "0 to N-1" in run("caption-images", f"--shard={text}", status=2).stderr
 
 
 def test_four_jobs_at_once_write_the_store_of_one(photos, offline_views):

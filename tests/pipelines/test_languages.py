@@ -185,19 +185,3 @@ def test_a_format_2_model_writes_what_it_wrote():
     assert [line["caption"] for line in found] == [line["caption"] for line in expected]
     scores = [line["score"] for line in expected]
     assert [line["score"] for line in found] == pytest.approx(scores, abs=1e-4)
-
-
-def test_an_output_sampled_before_there_was_top_p_goes_on_without_it():
-    shutil.copytree(FIXTURES / "model-v2", "run")
-    flags = "--features", FIXTURES / "run-v1/features", "--sample", "--out", "out.jsonl"
-    run("caption-images", *flags, "--top-p", 1)
-    out, notes = Path("out.jsonl"), Path(".out.jsonl.settings.json")
-    whole, released = [line["caption"] for line in lines(out)], json.loads(notes.read_text())
-    del released["settings"]["top_p"]
-    notes.write_text(json.dumps(released))
-    write_lines(out, lines(out)[:2])
-    assert "(top_p)" in run("caption-images", *flags, "--top-p", 0.4, status=2).stderr
-    run("caption-images", *flags)
-    assert [line["caption"] for line in lines(out)] == whole
-    run("caption-images", *flags, "--overwrite")
-    assert [line["caption"] for line in lines(out)] != whole

@@ -37,6 +37,6 @@ def test_errors_are_json_too_and_keep_their_status(photos, monkeypatch):
     monkeypatch.setenv("MULTIVIEW_CAPTION_LOG_FORMAT", "json")
     (line,) = lines(run("feature-store", "info", "nowhere", status=2).stderr)
     assert (line["level"], line["status"]) == ("error", 2) and "nowhere" in line["message"]
-    monkeypatch.setattr(job, "list_images", lambda sources: 1 / 0)
+    monkeypatch.setattr(job, "list_images", lambda *arguments: 1 / 0)
     (line,) = lines(run("caption-images", status=1).stderr)
     assert "ZeroDivisionError" in line["traceback"]

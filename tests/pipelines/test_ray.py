@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from multiview_core.jobs.options import JobOptions
 from multiview_core.speed import PRECISION_VARIABLE
 from pipelines.commands.demo import draw_scenes
 from pipelines.jobs import ray_cluster
@@ -83,7 +84,7 @@ def test_a_workers_error_reaches_the_user_as_a_message(photos, cluster):
 def test_the_nodes_choose_the_default_precision(cluster, monkeypatch):
     monkeypatch.setattr(ray_cluster, "asked_precision", lambda name: name)
     monkeypatch.setenv(PRECISION_VARIABLE, "fp16")  # the nodes, started earlier, have fp32
-    with ray_cluster.open_cluster(cluster.address, "cpu", None, None) as opened:
+    with ray_cluster.open_cluster(JobOptions(ray=cluster.address, device="cpu")) as opened:
         assert opened.hardware.dtype == torch.float32
 
 
@@ -108,7 +109,7 @@ def test_a_gpu_that_torch_cannot_use_is_not_counted(cluster, caplog):
         pytest.skip("needs a machine without CUDA")
     node = cluster.add_node(num_cpus=1, num_gpus=1)
     try:
-        with ray_cluster.open_cluster(cluster.address, None, None, None) as opened:
+        with ray_cluster.open_cluster(JobOptions(ray=cluster.address)) as opened:
             assert opened.hardware.device.type == "cpu" and "cannot use CUDA" in caplog.text
     finally:
         cluster.remove_node(node)

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from caption.data.results import read_results
-from pipelines.outputs.journal import hidden_beside
 from tests.support import grid_data, lines, run, sets
 
 
@@ -44,8 +43,6 @@ def test_a_template_needs_its_caption_and_never_mixes_with_another():
     flags = "--features", "features", "--out", "a.jsonl", "--n-best", 2
     assert "{caption}" in run("caption-images", *flags, "--template", "{text}", status=2).stderr
     run("caption-images", *flags)
-    notes = hidden_beside(Path("a.jsonl"), "settings.json")
-    notes.write_text(notes.read_text().replace('"template": null,', ""))  # as it was released
     flags += "--template", "x {caption}"
     assert "other settings (template)" in run("caption-images", *flags, status=2).stderr
     run("caption-images", *flags, "--overwrite")
@@ -61,7 +58,7 @@ def test_redo_replaces_only_our_own_sidecars_and_resumes():
     sidecars[2].write_text(edited := sidecars[2].read_text().replace("square", "tile"))
 
     flags = "--format", "txt", "--template", "ohwx, {caption}"
-    assert "Keeping 5 sidecars" in run("caption-images", *flags).stderr
+    assert "Keeping 3 sidecars of other settings" in run("caption-images", *flags).stderr
     assert "Keeping 2 sidecars" in run("caption-images", *flags, "--redo").stderr
     assert [it.read_text()[:4] for it in sidecars] == ["Writ", "ohwx", edited[:4], "ohwx", "ohwx"]
     assert sidecars[2].read_text() == edited
