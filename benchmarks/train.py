@@ -98,12 +98,16 @@ class Work:
 
     def __init__(self, images: int) -> None:
         self.corpus, self.records = corpus(CORPUS_IMAGES), standard.records(images)
-        self.features = torch.from_numpy(np.stack([it.regions.features for it in self.records]))
+        self.features = torch.from_numpy(
+            np.stack([record.regions.features for record in self.records])
+        )
         decoding = DecodingConfig(max_length=standard.STEPS - 1)
         self.self_critical = SelfCritical(SelfCriticalConfig(), self.corpus, decoding)
 
     def batch(self, size: int) -> Batch:
-        views = standard.SPEC.inputs.batch([{standard.VIEW.name: it} for it in self.records[:size]])
+        views = standard.SPEC.inputs.batch(
+            [{standard.VIEW.name: record} for record in self.records[:size]]
+        )
         return Batch(
             Microbatch(np.arange(size), slice(0, size)),
             views,
@@ -143,8 +147,8 @@ def check_gradients(work: Work, dtype: torch.dtype, size: int = 2) -> dict[str, 
             loss = objective(ours, batch, 0).per_token["loss"]
         loss.backward()
         plain_loss(dtype).backward()
-        found = stock_tensors({key: it.grad for key, it in ours.named_parameters()})
-        pairs = [(found[key], it.grad) for key, it in plain.named_parameters()]
+        found = stock_tensors({key: weight.grad for key, weight in ours.named_parameters()})
+        pairs = [(found[key], weight.grad) for key, weight in plain.named_parameters()]
         squares = torch.tensor([[(a - b).square().sum(), b.square().sum()] for a, b in pairs]).sum(
             0
         )
@@ -158,7 +162,7 @@ def check_reward(images: int = 50) -> dict[str, float]:
     """pycocoevalcap weighs words by the images that it is given, so here ours has only those."""
     own, samples = corpus(images), [image[:1] for image in other_captions(images)]
     references = encoded_references(own, images)
-    expected = plain_training.reward([list(map(tokens, it)) for it in samples], references)
+    expected = plain_training.reward([list(map(tokens, image)) for image in samples], references)
     error = float(np.abs(Reward(own)(np.arange(images), samples) - expected).max() / expected.max())
     if not error <= 1e-9:
         raise click.ClickException(f"Our reward is {error:.2g} off pycocoevalcap's.")
@@ -237,7 +241,10 @@ def measure(quick: bool) -> Report:
         return best_of(*batched(step, sizes, precision, gflop))
 
     # The work that is needed, for both sides. A backward pass is twice a forward one.
-    words = sum(len(it) for image in work.targets(CORPUS_IMAGES) for it in image) / CORPUS_IMAGES
+    words = (
+        sum(len(caption) for image in work.targets(CORPUS_IMAGES) for caption in image)
+        / CORPUS_IMAGES
+    )
     writing = standard.gflop((CAPTIONS + 1) * standard.STEPS) - standard.gflop(0)
     kinds = {
         "xe": (CrossEntropy(0), 3 * standard.gflop(words)),

@@ -61,7 +61,7 @@ const state = () => ({
   readout: texts(".readout")[0],
 });
 
-const found = { rest: state(), labels: visible(".box span").map((it) => it.textContent) };
+const found = { rest: state(), labels: visible(".box span").map((label) => label.textContent) };
 for (const block of ["1", "2", "mean"]) {
   choice.value = block;
   found[block] = words.map((word) => (point(word, "pointerenter"), state()));
@@ -79,7 +79,7 @@ found.cell = state();
 point(map, "pointerleave");
 all(".views button")[1].click();
 found.second = state();
-found.kinds = all(".maps").map((it) => [it.dataset.kind, it.querySelectorAll("img").length]);
+found.kinds = all(".maps").map((row) => [row.dataset.kind, row.querySelectorAll("img").length]);
 found.broken = all("img").filter((image) => !image.naturalWidth).length;
 found.injected = all("u").length;
 for (const name of ["h2", ".caption", "li", ".views button"]) found[name] = texts(name);
@@ -98,8 +98,10 @@ def folder(tmp_path_factory):
     with StoreWriter(store) as writer:
         for key in keys:
             regions = {
-                name: Regions(generator.normal(size=(len(it), 8)), it, labels=np.arange(len(it)))
-                for name, it in BOXES.items()
+                name: Regions(
+                    generator.normal(size=(len(boxes), 8)), boxes, labels=np.arange(len(boxes))
+                )
+                for name, boxes in BOXES.items()
             }
             writer.add({name: Record(key, it, (HEIGHT, WIDTH)) for name, it in regions.items()})
     captions = folder / "captions.jsonl"
@@ -236,7 +238,7 @@ return {
   pointed: words.map((word) => point(word, "pointerenter")),
   left: point(words[0], "pointerleave"),
   frames: frames.map(extent),
-  words: all(".frames figcaption").map((it) => it.textContent),
+  words: all(".frames figcaption").map((word) => word.textContent),
   broken: all("img").filter((image) => !image.naturalWidth).length,
 };
 """

@@ -45,11 +45,11 @@ def write(networks, views, device=CPU):
 
 
 def assert_same(found, expected):
-    assert [(it.tokens, it.finished) for it in found] == [
-        (it.tokens, it.finished) for it in expected
+    assert [(caption.tokens, caption.finished) for caption in found] == [
+        (caption.tokens, caption.finished) for caption in expected
     ]
-    scores = [it.log_probability for it in expected]
-    assert [it.log_probability for it in found] == pytest.approx(scores, abs=1e-3)
+    scores = [caption.log_probability for caption in expected]
+    assert [caption.log_probability for caption in found] == pytest.approx(scores, abs=1e-3)
 
 
 def setting(kind, members=1):

@@ -171,7 +171,9 @@ def test_the_greedy_sample_is_a_beam_of_one_and_changes_no_other():
         for greedy in (False, True)
     )
     for alone, found, (best,) in zip(drawn, mixed, search(case, images, config), strict=True):
-        assert [it.tokens for it in found] == [it.tokens for it in (*alone[:2], best)]
+        assert [caption.tokens for caption in found] == [
+            caption.tokens for caption in (*alone[:2], best)
+        ]
         assert found[2].finished == best.finished
 
 
