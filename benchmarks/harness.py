@@ -123,14 +123,15 @@ def in_turn(
             _reset_peak()
             rates[name].append(rate_of(contender))
             peaks[name] = max(peaks[name], _peak_megabytes())
-        for precision in {it.precision for it in contenders.values() if it.gflop}:
+        for precision in {timed.precision for timed in contenders.values() if timed.gflop}:
             _matrix_rates[precision] = max(matrix_rate(precision), _matrix_rates.get(precision, 0))
     found = {}
-    for name, it in contenders.items():
+    for name, contender in contenders.items():
         rate = statistics.median(turns := rates[name][-rounds:])
-        share = it.gflop and it.gflop * rate / _matrix_rates[it.precision]
+        share = contender.gflop and contender.gflop * rate / _matrix_rates[contender.precision]
+        spread = min(turns), max(turns)
         found[name] = Rate(
-            rate, (min(turns), max(turns)), it.precision, it.settings, share, peaks[name]
+            rate, spread, contender.precision, contender.settings, share, peaks[name]
         )
     return found
 
@@ -177,11 +178,11 @@ def benchmark(measure: Callable[[bool], Report], most_threads: int | None = None
             return
         click.echo(f"{machine()}\n")
         click.echo(f"{'per second':>42}{'spread':>20}{'of matrix rate':>16}{'peak MB':>9}")
-        for name, it in report.rates.items():
-            share = "" if it.matrix_share is None else f"{it.matrix_share:.0%}"
-            spread = "{:.4g} to {:.4g}".format(*it.spread)
-            figures = f"{it.per_second:12.3f}{spread:>20}{share:>16}{it.peak_megabytes:9.0f}"
-            click.echo(f"{name:30}{figures}  {it.precision} {it.settings}")
+        for name, rate in report.rates.items():
+            share = "" if rate.matrix_share is None else f"{rate.matrix_share:.0%}"
+            spread = "{:.4g} to {:.4g}".format(*rate.spread)
+            figures = f"{rate.per_second:12.3f}{spread:>20}{share:>16}{rate.peak_megabytes:9.0f}"
+            click.echo(f"{name:30}{figures}  {rate.precision} {rate.settings}")
         click.echo()
         for name, value in {**report.checks, **report.ratios}.items():
             click.echo(f"{name:30}{value:12.4g}")
