@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from caption.data.caption_set import UNLISTED, CaptionedImage, CaptionSet
-from caption.data.checks import MAX_CAPTION_CHARACTERS, refuse_markers
 from caption.data.formats.parquet import CHECKSUM
-from caption.data.formats.records import ParsedFile, warn_of
+from caption.data.formats.records import MAX_CAPTION_CHARACTERS, ParsedFile, refuse_markers, warn_of
 from multiview_core.errors import InputError
 from multiview_core.files.keys import show_keys
 
@@ -27,14 +26,12 @@ class _Draft:
 
 def join_files(files: list[ParsedFile]) -> list[CaptionedImage]:
     """Return the images that have a usable caption, or all of them if the files are only lists."""
-    if all(file.is_split_list or file.is_image_list for file in files):
+    if all(file.kind.endswith("list") for file in files):
         listed = _gather(files).items()
         return [CaptionedImage(name, draft.id, (), draft.split) for name, draft in listed]
-    lists = [file for file in files if file.is_split_list]
-    files = [file for file in files if not file.is_split_list]
+    lists = [file for file in files if file.kind == "split list"]
+    files = [file for file in files if file.kind != "split list"]
     _name_copies_alike(files)
-    for file in files:
-        refuse_markers([text for record in file.records for text in record.captions], file.path)
     drafts = _gather(files)
     training = {name for file in lists for name in _apply_list(file, drafts)}
     _split_by_file(files, drafts, training)
@@ -55,15 +52,14 @@ def _name_copies_alike(files: list[ParsedFile]) -> None:
         for at, record in enumerate(file.records):
             if checksum := record.fields and record.fields.get(CHECKSUM):
                 name = names.setdefault((checksum, file.named_split, record.split), record.name)
-                file.records[at] = record._replace(
-                    name=name, id=None if record.id == record.name else record.id
-                )
+                file.records[at] = record.renamed(name)
 
 
 def _gather(files: list[ParsedFile]) -> dict[str, _Draft]:
     drafts: dict[str, _Draft] = {}
     empty, long, repeated = [], [], []
     for file in files:
+        refuse_markers([text for record in file.records for text in record.captions], file.path)
         earlier: dict[str, int] = {}  # how many captions an image has from other files
         for record in file.records:
             draft = drafts.get(record.name) or drafts.setdefault(record.name, _Draft(record.name))
@@ -134,18 +130,9 @@ def _report(images: list[CaptionedImage], uncaptioned: list[str]) -> None:
     ids = Counter(image.id for image in images)
     warn_of("Ids that several images share, matched by name only", [i for i in ids if ids[i] > 1])
     if len(images) > 2 and all(image.captions == images[0].captions for image in images):
-        log.warning(
-            "Every image has the caption %.60r. Is that the right column?", *images[0].captions[:1]
-        )
+        log.warning("Every image has the caption %.60r. Check the column.", images[0].captions[0])
     counts = [len(image.captions) for image in images]
     each = str(min(counts)) if min(counts) == max(counts) else f"{min(counts)} to {max(counts)}"
-    sizes = Counter(image.split for image in images)
-    parts = [
-        f"{sizes[split]} {split}" for split in ("train", "val", "test", UNLISTED) if sizes[split]
-    ]
-    if parts and sizes[None]:
-        parts.append(f"{sizes[None]} with no split")
-    log.info(
-        "Read %d captions of %d images, %s each%s",
-        *(sum(counts), len(images), each, f": {', '.join(parts)}" if parts else ""),
-    )
+    sizes = Counter(image.split or "with no split" for image in images)
+    parts = ", ".join(f"{size} {split}" for split, size in sizes.most_common())
+    log.info("Read %d captions of %d images, %s each: %s", sum(counts), len(images), each, parts)

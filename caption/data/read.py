@@ -1,6 +1,5 @@
 """From the paths that `--captions` names to one set of captioned images."""
 
-import json
 import logging
 import os
 import re
@@ -33,7 +32,9 @@ CaptionMap = Mapping[Any, Any]
 Captions = PathName | CaptionMap | Sequence[PathName | CaptionMap]
 
 _DICT = Path("the dict of captions")
-_OUTPUT_HEADER = re.compile(rb"image[,\t]caption[,\t]score\b")
+_OUTPUT_START = re.compile(
+    rb'image[,\t]caption[,\t]score([,\t](match|tags))*\s*\Z|\{"image": .*"caption": .*"score": '
+)
 
 
 @dataclass(frozen=True)
@@ -55,21 +56,14 @@ class CaptionFiles:
         encoding: str | None = None,
     ) -> "CaptionFiles":
         """Build it from the flags, or the keywords, of the same names."""
-        for value in (image_column, caption_column, split, encoding):
-            if not isinstance(value, str | None):
-                raise InputError(
-                    f"A column, split or encoding is named by text, not {value!r:.60}."
-                )
+        if not all(isinstance(name, str | None) for name in (image_column, caption_column, split)):
+            raise InputError("image_column, caption_column and split each take one name, as text.")
         try:
             "".encode(encoding or "utf-8")
-        except LookupError:
+        except (LookupError, TypeError):
             raise InputError(f"--encoding {encoding} is unknown. Try cp1252 or gbk.") from None
         options = ReadOptions(image_column, caption_column, encoding)
         return cls(_as_sources(captions), options, None if split is None else split_named(split))
-
-    @property
-    def paths(self) -> list[Path]:
-        return [source for source in self.sources if isinstance(source, Path)]
 
     @property
     def wanted(self) -> bool:
@@ -81,8 +75,8 @@ class CaptionFiles:
         captions = self._read(list(keys))
         if not captions.images[0].captions:
             raise InputError(
-                f"{self._names} names images but has no captions. Give the caption file too, with "
-                "another --captions."
+                f"{show_keys(map(str, self.sources))} names images but has no captions. Give the "
+                "caption file too, with another --captions."
             )
         return captions
 
@@ -96,37 +90,28 @@ class CaptionFiles:
         captions = self._read(keys)
         matched = captions.match(keys, report=False)
         ids = {key: image.id for key, image in matched.items() if image.id != image.name}
-        chosen = set(keys if captions.images[0].captions else matched)
         if self.split:
             chosen = set(captions.split(matched, self.split))
-        elif not captions.images[0].captions:
-            absent = {image.name for image in captions.images} - {
-                image.name for image in matched.values()
-            }
-            warn_of("Listed images that were not found", sorted(absent))
-        return [key for key in keys if key in chosen], ids
-
-    @property
-    def _names(self) -> str:
-        return ", ".join(
-            str(source if isinstance(source, Path) else _DICT) for source in self.sources
-        )
+            return [key for key in keys if key in chosen], ids
+        if captions.images[0].captions:
+            return keys, ids
+        absent = set(captions.images).difference(matched.values())
+        warn_of("Listed images that were not found", sorted(image.name for image in absent))
+        return list(matched), ids
 
     def _read(self, keys: Sequence[str | int]) -> CaptionSet:
-        if not self.sources:
-            return replace(self, sources=[default_captions()])._read(keys)
-        log.info("Reading captions from %s.", self._names)
-        paths = list({path.resolve(): path for path in self.paths}.values())
-        files = _read_paths(paths, replace(self.options, keys=keys))
-        if len(files) == 1 and files[0].is_token_file:
+        sources = self.sources or [default_captions()]
+        paths = {source.resolve(): source for source in sources if isinstance(source, Path)}
+        origin = ", ".join(map(str, paths.values())) or "a dict"
+        log.info("Reading captions from %s.", origin)
+        files = _read_paths(list(paths.values()), replace(self.options, keys=keys))
+        if len(files) == 1 and files[0].kind == "tokens":
             files += _split_lists_beside(files[0].path, self.options)
-        files += [
-            read_map(_DICT, given.items()) for given in self.sources if isinstance(given, Mapping)
-        ]
+        files += [read_map(_DICT, given.items()) for given in sources if isinstance(given, Mapping)]
         for columns, file in {file.columns: file for file in files if file.columns}.items():
             log.info("%s: %s.", file.path, columns)
         if not (images := join_files(files)):
-            raise InputError(f"There is no caption with a word in {self._names}.")
+            raise InputError(f"There is no caption with a word in {origin}.")
         return CaptionSet(images)
 
 
@@ -136,17 +121,13 @@ def read_captions(captions: Captions) -> CaptionSet:
 
 
 def _as_sources(captions: object) -> list[Path | CaptionMap]:
-    if captions is None:
-        return []
-    if isinstance(captions, list | tuple):
-        return [source for item in captions for source in _as_sources(item)]
-    if isinstance(captions, str | os.PathLike):
-        return [Path(captions)]
     if isinstance(captions, Mapping):
         return [captions]
-    raise InputError(
-        f"captions takes paths, or a dict from image to captions, not {captions!r:.60}."
-    )
+    if isinstance(captions, str | os.PathLike):
+        return [Path(captions)]
+    if isinstance(captions, list | tuple | None):
+        return [source for item in captions or () for source in _as_sources(item)]
+    raise InputError(f"captions takes paths or a dict of captions, not {captions!r:.60}.")
 
 
 def default_captions() -> Path:
@@ -176,12 +157,8 @@ def _is_results(path: Path) -> bool:
     """Know an output by the notes that are hidden beside it, or else by its fields."""
     if path.with_name(f".{path.name}.settings.json").exists():
         return True
-    with suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
-        if _OUTPUT_HEADER.match(first := file.readline(1 << 16)):
-            return True
-        return isinstance(row := json.loads(first), dict) and {"image", "caption", "score"} <= {
-            *row
-        }
+    with suppress(OSError), path.open("rb") as file:
+        return _OUTPUT_START.match(file.readline(1 << 16)) is not None
     return False
 
 
@@ -201,10 +178,8 @@ def _read_paths(paths: list[Path], options: ReadOptions) -> list[ParsedFile]:
         prefix = "".join(f"{part}/" for part in places[path].relative_to(common).parts)
         if path.is_dir():
             files += Folder(path, options, prefix).read()
-        elif path.name in METADATA:
-            files.append(Folder(path.parent, options, prefix).read_metadata(path.name))
         else:
-            files.append(Folder(path.parent, options, prefix).read_shard(path.name))
+            files.append(Folder(path.parent, options, prefix).read_placed(path.name))
     return files
 
 
@@ -213,7 +188,7 @@ def _split_lists_beside(token_file: Path, options: ReadOptions) -> list[ParsedFi
     for path in sorted(token_file.parent.glob("[!.]*.txt")):
         if path != token_file and split_in_name(path.stem):
             with suppress(NotCaptionsError):
-                if (parsed := read_file(path, options)).is_split_list:
+                if (parsed := read_file(path, options)).kind == "split list":
                     lists.append(parsed)
     if lists:
         names = ", ".join(parsed.path.name for parsed in lists)

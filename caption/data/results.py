@@ -8,17 +8,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from caption.data.checks import MAX_CAPTION_CHARACTERS, refuse_markers
 from caption.data.folders import visible_files
-from caption.data.formats import json_files, parse_file, sidecars
-from caption.data.formats.columns import (
-    ReadOptions,
-    Record,
-    caption_columns,
-    image_columns,
-    images_at,
-)
-from caption.data.formats.records import NotCaptionsError, Rows, TextFile, warn_of
+from caption.data.formats import columns, json_files, parse_file, records, sidecars
+from caption.data.formats.columns import ReadOptions, Record
+from caption.data.formats.records import MAX_CAPTION_CHARACTERS, TextFile, warn_of
 from caption.data.formats.values import identifier
 from multiview_core.errors import InputError
 from multiview_core.files.keys import is_image_name, show_keys
@@ -63,7 +56,7 @@ def read_results(
     origin = "the dict of results" if isinstance(source, Mapping) else source
     if not results:
         raise InputError(f"{origin} holds no results. {_FORMATS}")
-    refuse_markers(results.values(), origin)
+    records.refuse_markers(results.values(), origin)
     return results
 
 
@@ -74,16 +67,11 @@ def read_result_fields(path: Path) -> dict[str | int, Record]:
 
 def _read(source: object, whole_sidecars: bool) -> Iterator[_Result]:
     if isinstance(source, Mapping):
-        return (
-            _Result(identifier(image, "A result"), text, f"Result {image!r}")
-            for image, text in source.items()
-        )
+        return (_Result(identifier(key, "A result"), source[key], repr(key)) for key in source)
     if not isinstance(source, str | PathLike):
         raise InputError(f"results takes a path or a dict of captions, not {source!r:.60}.")
     if (path := Path(source)).is_dir():
-        return _read_folder(
-            path, ReadOptions(caption_column=sidecars.WHOLE if whole_sidecars else None)
-        )
+        return _read_folder(path, whole_sidecars)
     file = TextFile(path, read_text(path), ReadOptions())
     if json_files.is_json_lines(file):
         return _read_objects(json_files.json_lines(file))
@@ -93,12 +81,13 @@ def _read(source: object, whole_sidecars: bool) -> Iterator[_Result]:
     return _read_objects(json_files.objects(listed, f"{path}, record"))
 
 
-def _read_objects(rows: Rows) -> Iterator[_Result]:
+def _read_objects(rows: records.Rows) -> Iterator[_Result]:
     rows = list(rows)
-    columns = image_columns([row for _, row in rows], ReadOptions())
+    image_columns = columns.image_columns([row for _, row in rows], ReadOptions())
     for where, row in rows:
         fields = tuple(field for field, value in row.items() if value is not None)
-        images, texts = images_at(row, columns, where), caption_columns(fields, None)
+        images = columns.images_at(row, image_columns, where)
+        texts = columns.caption_columns(fields, None)
         if len(images) != 1 or len(texts) != 1:
             raise InputError(
                 f"{where} needs an image and one caption, but has {show_keys(fields)}. {_FORMATS}"
@@ -108,14 +97,14 @@ def _read_objects(rows: Rows) -> Iterator[_Result]:
 
 def _read_table(file: TextFile) -> Iterator[_Result]:
     try:
-        records = parse_file(file).records
-    except NotCaptionsError as error:  # whose advice is about references
+        rows = parse_file(file).records
+    except records.NotCaptionsError as error:  # whose advice is about references
         first = file.text.strip().partition("\n")[0]
         message = f"{file.path} holds no results: it starts {first!r:.80}. {_FORMATS}"
         raise InputError(message) from error
-    has_names = any(is_image_name(record.name) for record in records)
+    has_names = any(is_image_name(row.name) for row in rows)
     notes = []  # such as a spreadsheet's row of totals
-    for name, captions, _, _, fields in records:
+    for name, captions, _, _, fields in rows:
         if has_names and not is_image_name(name) and not any(captions):
             notes.append(name)
         elif len(captions) != 1:
@@ -125,12 +114,13 @@ def _read_table(file: TextFile) -> Iterator[_Result]:
     warn_of(f"{file.path}: rows with no image or caption, left out", notes)
 
 
-def _read_folder(folder: Path, options: ReadOptions) -> Iterator[_Result]:
+def _read_folder(folder: Path, whole: bool) -> Iterator[_Result]:
     """`x.txt` is the result for the `x.jpg` beside it, or for `x` if the images are elsewhere."""
     files = sorted(visible_files(folder))
     texts = sidecars.by_stem(files)
     pairs = sidecars.pair_sidecars(files) or texts
     warn_of("Text files beside no image, left out", sorted({*texts.values()} - {*pairs.values()}))
+    options = ReadOptions(caption_column=sidecars.WHOLE if whole else None)
     for record in sidecars.read_sidecars(folder, pairs, options):
         for caption in record.captions:
             yield _Result(record.name, caption, str(folder / pairs[record.name]))

@@ -32,17 +32,14 @@ def open_parquet(path: str | Path) -> Iterator[Any]:
         with Path(path).open("rb") as file:  # given a name, pyarrow might take it for a URL
             yield pyarrow.parquet.ParquetFile(file)
     except (OSError, pyarrow.ArrowException) as error:
-        raise InputError(
-            f"{path} is no Parquet file, or is damaged or unreadable: {error}"
-        ) from error
+        raise InputError(f"{path} is no Parquet file, or is damaged: {error}") from error
 
 
 def image_columns(table: Any) -> list[str]:
     """Return the columns of `{bytes, path}`, with any named `image` first. The first is read."""
     paths = {table.schema.column(number).path for number in range(len(table.schema))}
-    found = (
-        name for name in table.schema_arrow.names if {f"{name}.bytes", f"{name}.path"} <= paths
-    )
+    names = table.schema_arrow.names
+    found = (name for name in names if {f"{name}.bytes", f"{name}.path"} <= paths)
     return sorted(found, key=lambda name: name != "image")
 
 

@@ -35,7 +35,7 @@ def read_token_file(file: TextFile) -> ParsedFile | None:
             unusable.append(f"line {number}")
     warn_of(f"{file.path}: lines that don't start with NAME#NUMBER, left out", unusable)
     warn_of(f"{file.path}: {rows.EXTRA_CELLS}", joined)
-    return ParsedFile(file.path, records, is_token_file=True)
+    return ParsedFile(file.path, records, "tokens")
 
 
 def _is_token_line(line: str) -> bool:
@@ -55,6 +55,4 @@ def read_split_list(file: TextFile) -> ParsedFile | None:
             "test in its file name."
         )
     names = [delimiter.join(cells).strip() for _, cells in rows.read_rows(file.lines, delimiter)]
-    return ParsedFile(
-        file.path, [CaptionRecord(name, split=split) for name in names], is_split_list=True
-    )
+    return ParsedFile(file.path, [CaptionRecord(name, split=split) for name in names], "split list")

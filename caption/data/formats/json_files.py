@@ -39,7 +39,7 @@ def read_coco(file: TextFile) -> ParsedFile | None:
     if not annotations and _is_table(listed) and listed[0].keys() >= {"id", "file_name"}:
         if caption_columns(tuple(listed[0]), file.options.caption_column):
             return None
-        return ParsedFile(file.path, list(_coco_images(file).values()), is_image_list=True)
+        return ParsedFile(file.path, list(_coco_images(file).values()), "image list")
     if not _is_table(annotations) or "image_id" not in annotations[0]:
         return None
     by_id = replace(file.options, image_column="image_id")
@@ -67,9 +67,7 @@ def _coco_images(file: TextFile) -> dict[str, CaptionRecord]:
 def read_image_map(file: TextFile) -> ParsedFile | None:
     """Read `{"a.jpg": ["A dog runs.", "A wet dog."]}`, whose keys may also be stems or ids."""
     data = file.json
-    if not (data and isinstance(data, dict)):
-        return None
-    if not all(map(is_image_name, data)) and not _is_map_by_id(file, data):
+    if not (data and isinstance(data, dict) and _is_image_map(file, data)):
         return None
     return read_map(file.path, _entries(file.text))
 
@@ -84,8 +82,10 @@ def read_map(path: Path, entries: Iterable[tuple[Any, Any]]) -> ParsedFile:
     return ParsedFile(path, records)
 
 
-def _is_map_by_id(file: TextFile, data: dict[str, Any]) -> bool:
+def _is_image_map(file: TextFile, data: dict[str, Any]) -> bool:
     """Tell a map of captions from one record, from lists of records and from a file of settings."""
+    if all(map(is_image_name, data)):
+        return True
     if file.options.names_columns(data) or not SPLITS.keys().isdisjoint(data):
         return False
     if any(_is_table(rows) and file.options.names_columns(rows[0]) for rows in data.values()):
@@ -110,7 +110,7 @@ def _entries(text: str) -> list[tuple[str, Any]]:
 
 
 def read_record_list(file: TextFile) -> ParsedFile | None:
-    """Read one record, options, or lists that are bare, under splits' names or under one key."""
+    """Read one record, columns, or lists that are bare, under splits' names or under one key."""
     if (data := file.json) is None:
         return None
     if isinstance(data, dict):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from caption.data.formats import columns
 from caption.data.formats.columns import ReadOptions, Record
@@ -18,10 +18,14 @@ from multiview_core.files.text import parse_json
 
 log = logging.getLogger(__name__)
 
+MAX_CAPTION_CHARACTERS = 20_000
+
 Rows = Iterable[tuple[str, Record]]  # each after the place that an error should name
 
 # JSON is recognized after a comment or a Markdown fence too, so that the error names that line.
 _JSON_START = re.compile(r"\s*(?:(?://|#|```).*\n\s*)*+(\{|\[\s*([\[\]{\"]|\Z))")
+_TOKEN = r"[/|]?(?:start|end|[bes]os|s|pad|cls|sep|(?:start|end)_?of_?\w+)\|?"
+_MARKER = re.compile(rf"<{_TOKEN}>|\[{_TOKEN}\]|\b(?:start|end)seq\b", re.IGNORECASE)
 
 
 class NotCaptionsError(InputError):
@@ -55,6 +59,9 @@ class CaptionRecord(NamedTuple):
     id: int | str | None = None
     fields: Record | None = None  # all that its row holds
 
+    def renamed(self, name: str) -> "CaptionRecord":
+        return self._replace(name=name, id=None if self.id == self.name else self.id)
+
 
 @dataclass(slots=True)
 class ParsedFile:
@@ -62,9 +69,7 @@ class ParsedFile:
 
     path: Path
     records: list[CaptionRecord]
-    is_split_list: bool = False
-    is_token_file: bool = False
-    is_image_list: bool = False
+    kind: Literal["captions", "tokens", "split list", "image list"] = "captions"
     columns: str = ""  # which were read, for the log
     named_split: str | None = None  # what the name of the file, or of its folder, suggests
 
@@ -96,8 +101,10 @@ def read_records(path: Path, options: ReadOptions, rows: Rows, has_ids: bool = T
         raise no_columns(path, options, rows[0][1])
     warn_of(f"{path}: rows without an image or a caption, left out", unusable)
     warn_of("Captions marked is_rejected or is_precanned, left out", flagged)
-    choice = f"images from {show_keys(image_columns[:1])}, captions from {show_keys(sorted(used))}"
-    return ParsedFile(path, records, bool(records) and not used, columns=choice if used else "")
+    if not used:
+        return ParsedFile(path, records, "split list" if records else "captions")
+    choice = f"images from {image_columns[0]!r}, captions from {show_keys(sorted(used))}"
+    return ParsedFile(path, records, columns=choice)
 
 
 def no_columns(path: Path, options: ReadOptions, row: Record) -> NotCaptionsError:
@@ -111,6 +118,16 @@ def no_columns(path: Path, options: ReadOptions, row: Record) -> NotCaptionsErro
         f"Cannot tell the image and caption columns of {path} among {listed}. "
         "Name them with --image-column and --caption-column. If that is no header, add one."
     )
+
+
+def refuse_markers(captions: Collection[str], origin: object) -> None:
+    """Refuse captions that nearly all keep another model's markers, which would count as words."""
+    marked = [found for found in map(_MARKER.findall, captions) if found]
+    if len(marked) > 0.9 * len(captions):
+        raise InputError(
+            f"The captions in {origin} keep markers such as {show_keys(marked[0])}, which would "
+            "count as words. Remove them."
+        )
 
 
 def warn_of(what: str, items: Collection[object]) -> None:
