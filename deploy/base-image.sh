@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Makes the image NAME, which can be both of the Dockerfile's bases where no registry is in reach:
-# a minimal Debian with this machine's micromamba, certificates and download settings.
+# Makes the Dockerfile's two bases where no registry is in reach. NAME is a minimal Debian, which
+# like debian:bookworm-slim has no certificates. NAME-build adds this machine's, and its micromamba.
 # Needs root, buildah, debootstrap and micromamba.
 set -euo pipefail
 
@@ -14,6 +14,7 @@ trap 'buildah rm "$container" >/dev/null' EXIT
 root=$(buildah mount "$container")
 debootstrap --variant=minbase bookworm "$root" ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"} >/dev/null
 rm -rf "$root"/var/cache/apt/archives/*.deb "$root"/var/lib/apt/lists/* "${root:?}"/dev/*
+buildah commit --quiet "$container" "$name"
 
 certificates=/etc/ssl/certs/ca-certificates.crt
 install -D -m 644 "$certificates" "$root$certificates"
@@ -22,8 +23,6 @@ settings=(--env PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin)
 for variable in SSL_CERT_FILE PIP_CERT MAMBA_SSL_VERIFY; do
     settings+=(--env "$variable=$certificates")
 done
-for variable in PIP_DEFAULT_TIMEOUT "${!HF_HUB_@}"; do
-    [ -z "${!variable:-}" ] || settings+=(--env "$variable=${!variable}")
-done
+[ -z "${PIP_DEFAULT_TIMEOUT:-}" ] || settings+=(--env "PIP_DEFAULT_TIMEOUT=$PIP_DEFAULT_TIMEOUT")
 buildah config "${settings[@]}" "$container"
-buildah commit --quiet "$container" "$name"
+buildah commit --quiet "$container" "$name-build"

@@ -70,6 +70,8 @@ def check_limits(container: Container, uid: int, cuda: str) -> None:
         "shared_megabytes": 64,
         "cores": 1,
         "offline": True,
+        "system_certificates": False,
+        "own_certificates": True,
         "torch_cuda": cuda or None,
         "detectron2_cuda": bool(cuda),
         "cuda_libraries": bool(cuda),
@@ -86,8 +88,8 @@ def check_job(container: Container, data: Path, out: Path) -> None:
     job("caption-train --captions /data/captions.csv --config tiny --set epochs=30")
 
     job = job.plus(f"{data}/photos:/images:ro")
-    refusal = job("", status=2).stderr
-    expect("--model general" in refusal, "a missing /model to be refused", refusal)
+    refusal = job.plus(f"{data}/empty:/model:ro")("", status=2).stderr
+    expect("is empty" in refusal, "an empty /model to be refused", refusal)
     job.plus(f"{out}/run:/model:ro")("", status=3)
     expect_captions(out / "captions.jsonl")
     scores = json.loads(
@@ -109,10 +111,23 @@ def check_parts(container: Container, data: Path, out: Path) -> None:
 
 def check_general(container: Container, data: Path, out: Path) -> None:
     """The one step with a network is the download from the Hugging Face hub."""
-    container.plus(f"{out}/cache:/cache", network=True)("fetch-weights --model general")
+    unmounted = Container(container.engine, Run(volumes=[f"{data}/photos:/images:ro"]))
+    refusal = unmounted("", status=2).stderr
+    expect("Nothing is mounted at /out" in refusal, "a missing /out to be refused", refusal)
+
+    settings = {name: value for name, value in os.environ.items() if name.startswith("HF_HUB_")}
+    if bundle := os.environ.get("SSL_CERT_FILE"):  # such as a proxy's, which the image cannot know
+        shutil.copyfile(bundle, data / "certificates.pem")
+        settings["SSL_CERT_FILE"] = "/data/certificates.pem"
+    container.plus(f"{out}/cache:/cache", network=True, **settings)("fetch-weights")
+
     job = container.plus(f"{out}/cache:/cache:ro", f"{data}/photos:/images:ro")
-    job("--model general --out general.jsonl", status=3)
+    said = job("--match --out general.jsonl", status=3).stderr
+    expect("model general" in said, "the log to name the model", said)
     expect_captions(out / "general.jsonl")
+    scored = (out / "general.jsonl").read_text("utf-8")
+    expect(scored.count('"match":') == len(PHOTOS), "a match on each line", scored)
+    job("extract-features --backbones siglip2 --out siglip2", status=3)
 
 
 def check(engine: Docker | Buildah, folder: Path, cuda: str, general: bool) -> None:
@@ -123,6 +138,7 @@ def check(engine: Docker | Buildah, folder: Path, cuda: str, general: bool) -> N
 
     folder.chmod(0o755)
     data = shared_folder(folder / "data")
+    (data / "empty").mkdir()
     shutil.copyfile(Path(__file__).with_name("inside.py"), data / "inside.py")
     try:
         Container(engine, Run(volumes=[f"{data}:/data"]))("python /data/inside.py inputs /data")
@@ -155,9 +171,7 @@ def main() -> None:
     parser.add_argument("--image", default="multiview-caption", help="the image's name")
     parser.add_argument("--cuda", default="", metavar="VERSION", help="the build argument CUDA")
     parser.add_argument("--no-build", action="store_true", help="check an image that exists")
-    parser.add_argument(
-        "--no-general", "--no-starter", action="store_true", help="where the hub is out of reach"
-    )
+    parser.add_argument("--no-general", action="store_true", help="where the hub is out of reach")
     options = parser.parse_args()
 
     advice = "With no Docker engine, install buildah and debootstrap, and run this as root."

@@ -61,10 +61,13 @@ class Buildah:
         self._container = ""
 
     def build(self, flags: Sequence[str]) -> None:
-        if not any(name.startswith(f"{LOCAL_BASE}:") for name in self._images()):
+        if not any(name.startswith(f"{LOCAL_BASE}-build:") for name in self._images()):
             script = PROJECT / "deploy" / "base-image.sh"
             subprocess.run([script, LOCAL_BASE], check=True)
-        bases = [f"--build-arg={name}={LOCAL_BASE}" for name in ("BASE_IMAGE", "BUILD_IMAGE")]
+        bases = (
+            f"--build-arg=BASE_IMAGE={LOCAL_BASE}",
+            f"--build-arg=BUILD_IMAGE={LOCAL_BASE}-build",
+        )
         options = ["--isolation=chroot", "--pull-never", "--layers", *bases, *flags]
         subprocess.run(["buildah", "build", *options, "--tag", self.image, PROJECT], check=True)
 

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import ssl
 import sys
 from pathlib import Path
 
@@ -15,6 +16,7 @@ def facts() -> dict[str, object]:
 
     from multiview_core.jobs.cores import usable_cores
 
+    bundle = os.environ["SSL_CERT_FILE"]
     shared = os.statvfs("/dev/shm")
     interfaces = [name for _, name in socket.if_nameindex()]
     routes = Path("/proc/net/route").read_text().splitlines()[1:]
@@ -31,6 +33,8 @@ def facts() -> dict[str, object]:
         "shared_megabytes": shared.f_blocks * shared.f_frsize >> 20,
         "cores": usable_cores(),
         "offline": interfaces == ["lo"] or not routes,
+        "system_certificates": any(Path("/etc/ssl/certs").glob("*")),
+        "own_certificates": bool(ssl.create_default_context(cafile=bundle).get_ca_certs()),
         "torch_cuda": torch.version.cuda,
         "detectron2_cuda": _C.has_cuda(),
         "cuda_libraries": any(path.name.startswith(("libcudart", "libcublas")) for path in files),

@@ -18,7 +18,7 @@ from multiview_core.weights.search import cache_folder
 
 log = logging.getLogger(__name__)
 
-BATCH_SIZE = 32
+BATCH_SIZE = 256
 _VIEW = "text"
 
 

@@ -52,7 +52,7 @@ def choose_device(name: str | None) -> torch.device:
         return torch.device(next((kind for kind, count in present.items() if count), "cpu"))
     try:
         device = torch.device(name)
-    except RuntimeError:
+    except (RuntimeError, TypeError):
         raise InputError(f"--device is cpu, cuda, cuda:N or mps, not {name!r}.") from None
     if device.type != "cpu" and (device.index or 0) >= present.get(device.type, 0):
         raise InputError(f"There is no device {name} here. Leave --device out, or use cpu.")

@@ -89,7 +89,7 @@ def _fetched(view: View, copy: bool) -> Path:
     weights, tokenizer = view.weights, _tokenizer_files(view)
     caches = cache_folder(), Path(constants.HF_HUB_CACHE)
     is_cached = any(weights.path.is_relative_to(cache.absolute()) for cache in caches)
-    if is_cached or not copy or weights == NO_WEIGHTS:
+    if is_cached or not copy or not weights.size:  # a view may have no file
         return weights.path
     target = cache_folder().absolute() / weights.sha256[:16] / weights.path.name
     files = tokenizer
