@@ -95,14 +95,18 @@ def _image_ranks(sample: Sequence[Record], fields: list[str]) -> dict[str, float
     ranks: dict[str, float] = {field: _rank(field, _IMAGE) for field in fields}
     has_files = False
     for field, names in cells.items():
-        if 2 * sum(map(is_image_name, names)) > len(names):
+        if explains_most([*filter(is_image_name, names)], names):
             is_url = any("://" in name for name in names)
             ranks[field] = min(ranks[field], _URL_RANK + 0.5 if is_url else _ID_RANK - 0.5)
             has_files |= not is_url
     # Any numbers match numbered photos, so they count only under a name that vouches for them.
     vouched = _ID_RANK if has_files else _NO_RANK
-    numbers = {field for field, names in cells.items() if all(map(str.isdigit, names))}
+    numbers = {field for field, names in cells.items() if _are_numbers(names)}
     return {field: rank for field, rank in ranks.items() if rank < vouched or field not in numbers}
+
+
+def _are_numbers(names: set[str]) -> bool:
+    return 2 * sum(map(str.isdigit, names)) >= len(names)
 
 
 def _names(records: Sequence[Record], field: str) -> set[str]:

@@ -15,6 +15,7 @@ from multiview_core.files.text import check_nesting
 
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _NUMPY_LIST = re.compile(rf"\[(?:(?:{_STRING}|np\.str_\((?:{_STRING})\)|nan|None)[,\s]*+)++\]")
+_OBJECT = re.compile(r'[\s\[]*+\{\s*"[^"]*"\s*:')  # the start of one, which may be damaged
 _STRUCTURE = re.compile(r"""\s*+(?:[\[{]\s*+)++(?:["']|np\.str_|nan|None).*[\]}]\s*+""", re.DOTALL)
 
 
@@ -86,7 +87,7 @@ def captions_in(value: Any, where: str) -> tuple[str, ...]:
             return (" ".join(map(str, value["tokens"])),)
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ("",)
-    if not isinstance(value, str) and type(value) not in (int, float):
+    if _OBJECT.match(value) if isinstance(value, str) else type(value) not in (int, float):
         raise InputError(
             f"{where} needs a caption's text, but has {value!r:.60}. To reach into an object, "
             "give --caption-column a path such as caption.en."
@@ -99,7 +100,7 @@ def _unpack(cell: Any) -> Any:
     if not (isinstance(cell, str) and _STRUCTURE.fullmatch(cell)):
         return cell
     with suppress(ValueError, RecursionError):
-        return check_nesting(json.loads(cell), "A cell")
+        return check_nesting(json.loads(cell, strict=False), "A cell")
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         if _NUMPY_LIST.fullmatch(cell.strip()):  # it may have no commas
             return [ast.literal_eval(item) for item in re.findall(_STRING, cell)]

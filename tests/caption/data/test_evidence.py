@@ -65,7 +65,7 @@ def test_the_image_column_is_the_one_that_matches(tmp_path, caplog, form, decoy,
 
 
 def test_a_column_of_any_name_is_found_by_the_photos_but_row_numbers_are_not(write):
-    path = write("c.csv", f"Pets\n\nnr,foto,text\n1,dog,{DOG}\n2,cat,{CAT}\n")
+    path = write("c.csv", f"Pets\n\nnr,foto,text\n1,dog,{DOG}\n2,cat,{CAT}\nn/a,cow,Cow\n")
     assert matched(path, ["cat.png"]) == {"cat.png": (CAT,)}
     with pytest.raises(InputError, match="--image-column"):
         matched(path, PETS)
@@ -93,6 +93,8 @@ def test_an_object_in_a_cell_is_no_prose(tmp_path, form, column):
     assert matched(path, ["a.jpg"], caption_column=column) == {"a.jpg": (DOG, WET)}
     with pytest.raises(InputError, match="--caption-column a path"):
         read_captions(save(tmp_path, [{"image": "a.jpg", "caption": {"en": DOG}}], form))
+    with pytest.raises(InputError, match="needs a caption's text"):
+        read_captions(save(tmp_path, [{"image": "a.jpg", "caption": '{"text": ["Cut'}], form))
 
 
 @pytest.mark.parametrize("annotations", [{}, {"annotations": []}])
