@@ -52,6 +52,7 @@ from pipelines.commands.base import Command, finish
     help="Read the photos' features from a store instead of computing them.",
 )
 @options.beam
+@options.exclude
 @options.photos
 @options.device
 def main(images: tuple[Path, ...], model: tuple[Path, ...], **flags: Any) -> None:
@@ -59,6 +60,7 @@ def main(images: tuple[Path, ...], model: tuple[Path, ...], **flags: Any) -> Non
     regions that each word attended to, and the model's learning curves.
 
     With --results, it shows captions that exist already, with their scores and the worst first.
+    You can correct them in the page, and save the corrections for caption-train.
     """
     if len(flags["results"]) > 1:
         raise click.UsageError("A report shows one --results. caption-eval compares several.")
@@ -71,7 +73,8 @@ def main(images: tuple[Path, ...], model: tuple[Path, ...], **flags: Any) -> Non
         raise click.UsageError("A report shows the attention of one model. Give --model once.")
     from extract.images.listing import list_images
 
-    photos = list_images(images or [Path("images")])  # before torch loads: a typo costs no wait
+    # This comes before torch loads, so that a typo costs no wait.
+    photos = list_images(images or [Path("images")], flags.pop("exclude"))
 
     from caption.data import CaptionFiles
     from multiview_core.speed.hardware import Hardware

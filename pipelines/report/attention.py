@@ -13,6 +13,8 @@ from caption.data import CaptionFiles
 from caption.decoding.rules import DecodingConfig
 from caption.inference.explaining import explain
 from caption.inference.writer import CaptionWriter, Features, SamplingOptions
+from caption.metrics import MATCH
+from caption.metrics.evaluation import Evaluator
 from caption.saving.saved_model import SavedModel, architecture_name
 from caption.training.run_folder import METRICS_NAME, Progress
 from extract.extraction.boxes import read_boxes
@@ -38,7 +40,7 @@ from pipelines.models.sources import Item, PhotoSource, StoreSource
 from pipelines.report.card import WEIGHT_UNITS, Card, make_card
 from pipelines.report.page import render, write_page
 from pipelines.report.pictures import learning_curves
-from pipelines.report.references import References
+from pipelines.report.scoring import Comparison, References
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +74,7 @@ def write_report(
         raise InputError("--features takes the place of --boxes and --weights.")
     files = {photo.key: photo for photo in photos}
     references = (
-        References(captions.read(), list(files), captions.split) if captions.wanted else None
+        References(captions.read(files), list(files), captions.split) if captions.wanted else None
     )
     keys = references.keys if references else list(files)
     if len(keys) > limit:
@@ -93,7 +95,7 @@ def write_report(
     with closing(items):
         read = list(tracked("Reading", items, len(shown)))
     found = {item[0]: item[1][0] for item in read if not isinstance(item, Skipped)}
-    made = list(_cards(found, files, writer, config, references))
+    made = list(_cards(found, files, writer, config))
     cards = [card for card in made if isinstance(card, Card)]
     skipped = [item for item in (*read, *made) if isinstance(item, Skipped)]
 
@@ -102,13 +104,17 @@ def write_report(
     write_skipped(out, skipped)
     if not cards:
         raise InputError(f"No image could be used; for {skipped[0].image}, {skipped[0].reason}.")
+    written = {card.key: "".join(card.pieces) for card in cards}
+    comparisons = references.compare(written) if references else {}
     if worst_first:
-        cards = _worst_first(cards, shown, hardware)
+        ranks = _ranks(written, comparisons, shown, hardware)
+        cards.sort(key=lambda card: ranks[card.key])
     page = render(
         "report",
         name=short_name(saved.path),
         facts=_facts(saved, config.beam),
         cards=cards,
+        comparisons=comparisons,
         total=len(keys),
         skipped=skipped,
         weight_units=WEIGHT_UNITS,
@@ -123,7 +129,6 @@ def _cards(
     files: Mapping[str, ImageFile],
     writer: CaptionWriter,
     config: DecodingConfig,
-    references: References | None,
 ) -> Iterator[Card | Skipped]:
     """Caption each photo from the records that were `found` for it, and make its card."""
     with closing(decode_ahead(found, lambda key: (files[key].path, [THUMBNAIL]), 1)) as decoded:
@@ -135,21 +140,21 @@ def _cards(
                 yield Skipped(key, "it has changed since its features were extracted")
             else:
                 explained = explain(writer, records, config)
-                text = "".join(explained.words)
-                comparison = references.compare(key, text) if references else None
-                yield make_card(
-                    key, image.pixels[THUMBNAIL], inputs, records, explained, comparison
-                )
+                yield make_card(key, image.pixels[THUMBNAIL], inputs, records, explained)
 
 
-def _worst_first(cards: list[Card], photos: Sequence[ImageFile], hardware: Hardware) -> list[Card]:
-    """Order the cards by their first score if all have references, and otherwise by `match`."""
-    scores = [next(iter(card.comparison.scores.values())) for card in cards if card.comparison]
-    if len(scores) < len(cards):
-        matcher = PhotoMatcher(photos, None, hardware)
-        keys = list(matcher.photos([card.key for card in cards]).values())
-        scores = matcher.scores(keys, ["".join(card.pieces) for card in cards]).tolist()
-    return [cards[place] for place in sorted(range(len(cards)), key=scores.__getitem__)]
+def _ranks(
+    written: Mapping[str, str],
+    comparisons: Mapping[str, Comparison],
+    photos: Sequence[ImageFile],
+    hardware: Hardware,
+) -> dict[str, float]:
+    """Return each caption's first score if all have references, and otherwise its `match`."""
+    if len(comparisons) == len(written):
+        return {key: next(iter(found.scores.values())) for key, found in comparisons.items()}
+    evaluator = Evaluator([MATCH], None, matcher=PhotoMatcher(photos, None, hardware))
+    (evaluation,) = evaluator.evaluate(dict(written.items()))
+    return {row["image"]: row[MATCH] for row in evaluation.per_image()}
 
 
 class _WithBoxSource(PhotoSource):
@@ -166,7 +171,9 @@ def _from_store(
     finder = store.primary if model.spec.inputs.box_source else None
     stored = match_keys(keys, source.keys)
     present = [photo.key for photo in shown if photo.key in stored]
-    yield from (Skipped(it.key, f"it is not in {path}") for it in shown if it.key not in stored)
+    for photo in shown:
+        if photo.key not in stored:
+            yield Skipped(photo.key, f"it is not in {path}")
     with closing(source.read(stored[key] for key in present)) as items:
         for key, item in zip(present, items, strict=True):
             if isinstance(item, Skipped):

@@ -13,7 +13,6 @@ from caption.models.inputs import ModelInputs
 from extract.store.manifest import ViewInfo
 from extract.store.record import Record
 from pipelines.report import pictures
-from pipelines.report.references import Comparison
 
 START, END = "[start]", "[end]"
 WEIGHT_UNITS = 10_000
@@ -62,7 +61,6 @@ class Card:
     pieces: Sequence[str]
     """The caption by word, each with the space before it, if any."""
     score: float
-    comparison: Comparison | None
     layers: Sequence[Layer]
     maps: Sequence[MapRow]
     weights: Mapping[str, Mapping[int, Sequence[Sequence[int]]]]
@@ -80,7 +78,6 @@ def make_card(
     inputs: ModelInputs,
     records: Mapping[str, Record],
     explanation: Explanation,
-    comparison: Comparison | None,
 ) -> Card:
     written = [word.strip() for word in explanation.words] + [END] * explanation.finished
     maps, views = explanation.maps, inputs.views
@@ -97,7 +94,6 @@ def make_card(
         pixels.shape[:2],
         explanation.words,
         explanation.score,
-        comparison,
         [_layer(inputs, group, records) for group in groups],
         [
             MapRow(kind, *axes.get(kind, (kind, Axis(), Axis())), _drawn(maps[kind]))

@@ -1,4 +1,4 @@
-"""The HTML file. Jinja escapes every value, and the page's script gets only numbers."""
+"""The HTML file. Jinja escapes every value, and none is placed in a page's script."""
 
 import base64
 import hashlib
@@ -13,10 +13,6 @@ from markupsafe import Markup
 from multiview_core.files.guard import Guard
 
 log = logging.getLogger(__name__)
-
-
-def check_replaceable(out: Path, overwrite: bool) -> None:
-    Guard(overwrite).check(out)
 
 
 def write_page(out: Path, page: str, overwrite: bool, basis: str = "") -> None:

@@ -1,33 +1,38 @@
-"""A grid of captions that exist already, for finding the wrong ones: `caption-report --results`."""
+"""A grid of captions that exist already, to find and correct the wrong ones: `--results`."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from caption.data import CaptionFiles
-from caption.data.results import read_results
+from caption.data.results import read_result_fields, read_results
 from caption.metrics import MATCH, choose
-from caption.metrics.evaluation import Evaluator
+from caption.metrics.evaluation import Evaluator, Key
 from extract.images.decode import UnreadableImage
 from extract.images.listing import ImageFile
 from extract.images.pool import decode_ahead
 from extract.images.resize import Resize
+from extract.store.record import content_hash
 from multiview_core.files.guard import Guard
-from multiview_core.files.keys import show_keys
+from multiview_core.files.keys import controls_as_symbols, show_keys
 from multiview_core.jobs.cores import check_workers, usable_cores
 from multiview_core.jobs.progress import tracked
 from multiview_core.jobs.skipped import Skipped, write_skipped
 from multiview_core.speed.hardware import Hardware
 from pipelines.models.matching import PhotoMatcher, photos_of
+from pipelines.outputs.caption_file import edited_keys
+from pipelines.outputs.journal import Journal
 from pipelines.report.page import render, write_page
 from pipelines.report.pictures import thumbnail
+from pipelines.report.scoring import WITH_REFERENCES, RecordedMatcher
 
 log = logging.getLogger(__name__)
 
-THUMBNAIL = Resize(180, long_side=270)
-WITH_REFERENCES = "CIDEr", "BLEU-4", "ROUGE-L"
+PICTURE, QUALITY = Resize(400, long_side=600), 60
+"""Large enough to correct a caption by, and compressed so that a thousand fit in one file."""
 
 
 def write_review(
@@ -49,15 +54,19 @@ def write_review(
     check_workers(workers)
     Guard(overwrite).check(out)
     metrics = choose(metrics or (WITH_REFERENCES if captions.wanted else [MATCH]))
-    written = read_results(results, whole_sidecars=True)
+    written, fields = read_results(results, whole_sidecars=True), read_result_fields(results)
     files = {photo.key: photo for photo in photos}
     pictured = photos_of(written, files)
     if uncaptioned := sorted(files.keys() - pictured.values()):
         log.info("Photos with no result: %d (%s)", len(uncaptioned), show_keys(uncaptioned))
-    references = captions.read() if captions.wanted or metrics != [MATCH] else None
+    references = captions.read(files) if captions.wanted or metrics != [MATCH] else None
     matcher = None
     if MATCH in metrics:
-        matcher = PhotoMatcher(photos, features, hardware, weights, workers)
+        matcher = RecordedMatcher(
+            {key: files[photo] for key, photo in pictured.items()},
+            _unedited(results, fields),
+            partial(PhotoMatcher, photos, features, hardware, weights, workers),
+        )
     (evaluation,) = Evaluator(metrics, references, captions.split, matcher).evaluate(written)
 
     unscored = [] if captions.split else evaluation.unmatched
@@ -65,8 +74,8 @@ def write_review(
     rows: list[dict[str, Any]] = []
     for row in evaluation.per_image():
         if (key := row["image"]) in pictured:
-            texts = evaluation.references.get(key, ())
-            rows.append(row | {"image": pictured[key], "references": texts})
+            texts, tags = evaluation.references.get(key, ()), _tags(fields[key].get("tags"))
+            rows.append(row | {"image": pictured[key], "references": texts, "tags": tags})
         else:
             skipped.append(Skipped(str(key), "no photo has that name, or several do"))
     rows.sort(key=lambda row: row[metrics[0] if worst_first else "image"])
@@ -90,17 +99,43 @@ def write_review(
     return skipped
 
 
+def _unedited(results: Path, fields: Mapping[Key, dict[str, Any]]) -> dict[Key, dict[str, Any]]:
+    """Return the rows that no one is known to have edited, with what their journal adds."""
+    if results.is_dir():
+        return {}
+    edited, journal = edited_keys(results), Journal(results)
+    return {
+        key: (journal[str(key)] if key in journal.current else {}) | row
+        for key, row in fields.items()
+        if key not in edited
+    }
+
+
+def _tags(field: object) -> list[str]:
+    """Read a list of tags, or a table's cell that has them between commas."""
+    tags = field if isinstance(field, list) else str(field or "").split(",")
+    return [text for tag in tags if (text := str(tag).strip())]
+
+
 def _with_pictures(
     rows: Sequence[dict[str, Any]],
     files: Mapping[str, ImageFile],
     workers: int,
     skipped: list[Skipped],
 ) -> Iterator[dict[str, Any]]:
-    """Yield the rows with their thumbnails. Those whose photo is unreadable go into `skipped`."""
-    decoded = decode_ahead(rows, lambda row: (files[row["image"]].path, [THUMBNAIL]), workers)
+    """Yield the rows with their pictures. Those whose photo is unreadable go into `skipped`.
+
+    A row's `id` stands for its photo and its caption, and a browser keeps a correction under it.
+    """
+    decoded = decode_ahead(rows, lambda row: (files[row["image"]].path, [PICTURE]), workers)
     with closing(decoded):
         for row, image in tracked("Drawing", decoded, len(rows)):
             if isinstance(image, UnreadableImage):
                 skipped.append(Skipped(row["image"], str(image)))
             else:
-                yield row | {"picture": thumbnail(image.pixels[THUMBNAIL])}
+                identity = ascii([row["image"], image.source.digest, row["caption"]])
+                yield row | {
+                    "id": content_hash(identity.encode()),
+                    "image": controls_as_symbols(row["image"]),
+                    "picture": thumbnail(image.pixels[PICTURE], QUALITY),
+                }

@@ -20,7 +20,7 @@ from extract.store.store import FeatureStore
 from multiview_core.speed.hardware import Hardware
 from pipelines.models.loaded import load_writer
 from pipelines.report import pictures
-from pipelines.report.references import References
+from pipelines.report.scoring import References
 from tests.support import lines, run, sets
 
 
@@ -98,13 +98,14 @@ def test_cider_is_weighed_over_the_photos_whole_split(split):
     truths = {n: [texts[n]] for n in range(3)}
     expected = Cider().compute_score(truths, {n: ["a dog runs by"] for n in truths})[1][0]
     assert expected > 0
-    assert found.compare("0.jpg", "a dog runs by").scores["CIDEr"] == pytest.approx(100 * expected)
-    assert found.compare("x.jpg", "a dog") is None
+    comparisons = found.compare({"0.jpg": "a dog runs by", "x.jpg": "a dog"})
+    assert comparisons["0.jpg"].scores["CIDEr"] == pytest.approx(100 * expected)
+    assert "x.jpg" not in comparisons
 
 
 def test_a_split_of_one_image_has_no_cider():
     captions = CaptionSet([CaptionedImage("a.jpg", "a.jpg", ("a dog",), None)])
-    scores = References(captions, ["a.jpg"], None).compare("a.jpg", "a dog").scores
+    scores = References(captions, ["a.jpg"], None).compare({"a.jpg": "a dog"})["a.jpg"].scores
     assert "CIDEr" not in scores and scores["ROUGE-L"] == pytest.approx(100)
 
 
