@@ -83,7 +83,8 @@ class ViewInfo:
             raise InputError(f"{origin} is damaged: a view needs a name.")
         known = {f.name: content[f.name] for f in fields(cls) if f.name in content}
         try:
-            return cls(**known | {"recipe": Recipe.from_json(content["recipe"])})
+            known["recipe"] = Recipe.from_json(content["recipe"])
+            return cls(**known)
         except (TypeError, KeyError, ValueError, OverflowError) as error:
             raise InputError(f"{origin}: the recipe of {name} is damaged ({error!r}).") from error
 
