@@ -9,15 +9,13 @@ from multiview_core.speed.hardware import CPU
 
 
 def bundle(run: Path, folder: Path, **decoding: Any) -> Path:
-    """Write the model in fp16, with these decoding defaults and without any local path."""
+    """Write the model in fp16, with these decoding defaults."""
     model = SavedModel.load(run, CPU)
-    views = tuple(
-        replace(view, provenance={**view.provenance, "weights_path": WEIGHTS_NAME})
-        for view in model.spec.inputs.views
-    )
-    inputs = replace(model.spec.inputs, views=views)
     defaults = replace(model.spec.decoding, **decoding)
-    replace(model.spec, inputs=inputs, decoding=defaults).write(folder)
-    weights = {name: tensor.half() for name, tensor in model.network.state_dict().items()}
+    replace(model.spec, decoding=defaults).write(folder)
+    weights = {
+        name: tensor.half() if tensor.is_floating_point() else tensor
+        for name, tensor in model.network.state_dict().items()
+    }
     write_tensors(folder / WEIGHTS_NAME, weights)
     return folder

@@ -1,6 +1,7 @@
 """The recipe of `general`. Each step resumes."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,119 +13,92 @@ import numpy as np
 from benchmarks.bundling import bundle
 from benchmarks.coco import sentences
 from extract.views.text_vectors import text_vectors
-from multiview_core.speed import onednn
 from multiview_core.speed.hardware import Hardware
 from pipelines import FeatureStore, extract_features, train
 
 VIEW = "siglip2"
-COCO_SENTENCES = 18_000
-ALONE = 8000
-"""The number of sentences that the model without captioned photos learns from."""
+NAMES = Path(__file__).with_name("names.txt")
+SENTENCES_PER_NAME = 5
 RETRIEVED = 4
 """The number of sentences that label each uncaptioned photo."""
 
 CROSS_ENTROPY = {
-    "epochs": 5,
+    "epochs": 6,
     "self_critical_epochs": 0,
-    "min_count": 3,
-    "max_length": 20,
-    "batch_size": 48,
+    "min_count": 8,
+    "batch_size": 256,
     "learning_rate": 2e-3,
     "weight_decay": 0.2,
 }
-SELF_CRITICAL = {"epochs": 0, "self_critical_epochs": 2, "max_length": 20}
-TEXT_ALONE = {"self_critical_epochs": 0}
-
-FAST: dict[str, Any] = {"precision": "int8" if onednn.has_int8() else None}
+SELF_CRITICAL = {"epochs": 0, "self_critical_epochs": 2, "batch_size": 128}
 
 Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Recipe:
-    data: Path
-    """`images/`, `captions.jsonl`, `text_only.txt`, `uncaptioned/` and `val2017.txt`."""
+    coco: Path
+    """`images/`, `captions.jsonl`, `text_only.txt`, `uncaptioned/` and `peers/`."""
+    alt_texts: Path
+    """Conceptual Captions' sentences, one on each line."""
     work: Path
-    training_photos: int = 12_000
+    withheld: Sequence[str] = ()
+    """Words that must be in no name and no training text, to test `--names` with."""
 
-    @property
-    def captions(self) -> Path:
-        return self.data / "captions.jsonl"
-
-    @cached_property
-    def rows(self) -> list[Row]:
-        return list(map(json.loads, self.captions.read_text().splitlines()))
+    def general(self, name: str = "general") -> Path:
+        """Train the model, and return the folder that holds it in the form to bundle."""
+        photos = self.split("train") + self.labelled
+        texts = self.written + self.made_up
+        base = self.train(f"{name}-cross-entropy", photos, texts, CROSS_ENTROPY)
+        tuned = self.train(f"{name}-self-critical", photos, self.made_up[::4], SELF_CRITICAL, base)
+        return bundle(tuned, self.work / name, no_repeat_ngram=2)
 
     def split(self, name: str) -> list[Row]:
-        """Return a split's photos. Of the training photos, those with most captions are used."""
-        rows = [row for row in self.rows if row["split"] == name]
-        rows.sort(key=lambda row: (-len(row["captions"]), row["image"]))
-        return rows[: self.training_photos] if name == "train" else rows
-
-    @cached_property
-    def photos(self) -> Path:
-        """A folder of links to the captioned photos that are used."""
-        folder = self.work / f"photos-{self.training_photos}"
-        folder.mkdir(parents=True, exist_ok=True)
-        for row in (row for split in ("train", "val", "test") for row in self.split(split)):
-            if not (link := folder / row["image"]).exists():
-                link.symlink_to((self.data / "images" / row["image"]).resolve())
-        return folder
+        """Return a split's photos, less those on which the published systems are compared."""
+        compared = json.loads((self.coco / "peers/references.json").read_text())["images"]
+        reserved = {image["file_name"] for image in compared}
+        rows = map(json.loads, (self.coco / "captions.jsonl").read_text().splitlines())
+        return [row for row in rows if row["split"] == name and row["image"] not in reserved]
 
     @cached_property
     def features(self) -> Path:
-        for folder in (self.photos, self.data / "uncaptioned"):
-            extract_features(folder, self.work / "features", backbones=[VIEW], mode="umv", **FAST)
+        for folder in ("images", "uncaptioned"):
+            extract_features(
+                self.coco / folder, self.work / "features", backbones=[VIEW], mode="umv"
+            )
         return self.work / "features"
 
     @cached_property
-    def texts(self) -> tuple[list[str], list[str]]:
-        """COCO's sentences without photos, and the made-up ones."""
-        captions = (self.data / "text_only.txt").read_text().splitlines()
-        real = list(dict.fromkeys(sentences.unphotographed(captions)))[:COCO_SENTENCES]
-        return real, list(dict.fromkeys(sentences.made_up(captions)))
+    def names(self) -> list[str]:
+        return self._allowed(NAMES.read_text().splitlines())
+
+    @cached_property
+    def written(self) -> list[str]:
+        """People's sentences that have no photo here."""
+        captions = map(sentences.tidy, (self.coco / "text_only.txt").read_text().splitlines())
+        alt_texts = sentences.descriptive(self.alt_texts.read_text().splitlines())
+        return self._allowed([*captions, *alt_texts])
+
+    @cached_property
+    def made_up(self) -> list[str]:
+        about_names = sentences.about_names(self.names, SENTENCES_PER_NAME, self._vectors)
+        return self._allowed(about_names + sentences.about_activities())
 
     @cached_property
     def labelled(self) -> list[Row]:
-        """The uncaptioned photos, each with the COCO sentences that SigLIP 2 finds nearest."""
-        store, (texts, _) = FeatureStore(self.features), self.texts
-        keys = sorted(photo.name for photo in (self.data / "uncaptioned").iterdir())
-        photos = np.stack([store.read(key).regions.summary for key in keys])
-        vectors = self._vectors(texts)
-        first, second = (it.astype(np.float32) for it in (photos, vectors))
-        similarities = first @ (second / np.linalg.norm(second, axis=1, keepdims=True)).T
-        nearest = (-similarities).argsort(axis=1, kind="stable")[:, :RETRIEVED]
+        """The uncaptioned photos, each with the written sentences that SigLIP 2 finds nearest."""
+        store = FeatureStore(self.features)
+        keys = sorted(photo.name for photo in (self.coco / "uncaptioned").iterdir())
+        photos = np.stack([store.read(key).regions.summary for key in keys]).astype(np.float32)
+        vectors = self._vectors(self.written).astype(np.float32)
+        similarities = photos @ (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).T
+        nearest = np.sort((-similarities).argpartition(RETRIEVED)[:, :RETRIEVED])
         return [
-            {"image": key, "split": "train", "captions": [texts[place] for place in places]}
-            for key, places in zip(keys, nearest, strict=True)
+            {"image": key, "split": "train", "captions": [self.written[row] for row in rows]}
+            for key, rows in zip(keys, nearest, strict=True)
         ]
 
-    def general(self) -> Path:
-        real, made_up = self.texts
-        photos = self.split("train") + self.labelled
-        base = self._train("cross-entropy", photos, real + made_up, CROSS_ENTROPY)
-        # A reward from one reference is mostly noise.
-        photos = [row for row in photos if len(row["captions"]) > 1]
-        tuned = self._train("self-critical", photos, made_up[::4], SELF_CRITICAL, base)
-        return bundle(tuned, self.work / "runs/general", no_repeat_ngram=2)
-
-    def text_alone(self) -> Path:
-        """A model that has seen no captioned photo."""
-        captions = (self.data / "text_only.txt").read_text().splitlines()
-        return self._train("text-alone", [], [*map(sentences.tidy, captions[:ALONE])], TEXT_ALONE)
-
-    def training_file(self, name: str, photos: Iterable[Row]) -> Path:
-        """Write a captions file of these training photos and the `val` split."""
-        tidied = [row | {"captions": list(map(sentences.tidy, row["captions"]))} for row in photos]
-        path = self.work / f"{name}.jsonl"
-        path.write_text("".join(json.dumps(row) + "\n" for row in tidied + self.split("val")))
-        return path
-
-    def _vectors(self, texts: Sequence[str]) -> np.ndarray:
-        view = FeatureStore(self.features).info(VIEW)
-        return text_vectors(view, texts, Hardware.choose(None, **FAST))
-
-    def _train(
+    def train(
         self,
         name: str,
         photos: Iterable[Row],
@@ -132,10 +106,34 @@ class Recipe:
         settings: dict[str, Any],
         init: Path | None = None,
     ) -> Path:
-        features, out = self.features, self.work / "runs" / name
-        captions, text = self.training_file(name, photos), self.work / f"{name}.txt"
-        text.write_text("\n".join(texts))
-        self._vectors(texts)  # training would compute them in its own, slower precision
-        settings = {"views": VIEW, **settings}
-        train(features, captions, out, text=text, config="small", settings=settings, init=init)
+        rows = [
+            row | {"captions": kept}
+            for row in photos
+            if (kept := self._allowed(map(sentences.tidy, row["captions"])))
+        ]
+        captions = self._write(f"{name}.jsonl", map(json.dumps, rows + self.split("val")))
+        train(
+            self.features,
+            captions,
+            out := self.work / name,
+            text=self._write(f"{name}.txt", texts),
+            names=None if init else self._write(f"{name}.names.txt", self.names),
+            config="small",
+            settings={"views": VIEW, "max_length": 20, **settings},
+            init=init,
+        )
         return out
+
+    def _allowed(self, texts: Iterable[str]) -> list[str]:
+        """Return the distinct texts that have no withheld word."""
+        words = re.compile(rf"\b({'|'.join(self.withheld)})(e?s)?\b", re.IGNORECASE)
+        return [text for text in dict.fromkeys(texts) if not (self.withheld and words.search(text))]
+
+    def _vectors(self, texts: Sequence[str]) -> np.ndarray:
+        return text_vectors(
+            FeatureStore(self.features).info(VIEW), texts, Hardware.choose(None, None)
+        )
+
+    def _write(self, name: str, lines: Iterable[str]) -> Path:
+        (path := self.work / name).write_text("".join(f"{line}\n" for line in lines))
+        return path

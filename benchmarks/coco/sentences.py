@@ -2,28 +2,28 @@
 
 import random
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import yaml
-from timm.data import ImageNetInfo
 
-from extract.detectors import vocabulary
+from caption.models.names import is_plural, prompt
+from caption.text.pointers import takes_an
 
 SCENES = yaml.safe_load(Path(__file__).with_name("scenes.yaml").read_text())
-DOG_BREEDS = range(151, 269)
-"""These classes of ImageNet are left out, since people caption a dog as a dog."""
-KNOWN_FROM = 20
-"""A name whose words are each in COCO's captions this often needs no sentences of its own."""
+BARE_SHARE = 0.15
+"""The share of a name's sentences that give it no setting."""
 
-_CRUDE = re.compile(r"\b(cock|nipple|breast|cleavage|butt|crotch|bra|brassiere)\b")
-"""Names in the lists that would be crude in a wrong caption."""
-_PHOTOGRAPHED = re.compile(
-    r"\b(m[ae]n|wom[ae]n|person|people|boy|girl|child|children|kid|guy|lady|player|skier|surfer|"
-    r"skateboarder|snowboarder|baseball|tennis|car|bus|buses|truck|train|motorcycle|plane|"
-    r"airplane|boat|street|hydrant|bird|cat|dog|horse)s?\b",
-    re.IGNORECASE,
+_DESCRIBES = re.compile(
+    r"(?:an?|two|three|some)(?: [a-z]+){1,5} "
+    r"(?:in|on|at|with|near|over|under|against)(?: [a-z]+){2,6}"
+)
+_NO_DESCRIPTION = re.compile(
+    r"\b(person|actor|artist|character|i|you|we|my|your|our|this|was|were|will|has|have|for|"
+    r"during|after|before|photo|picture|image|stock|vector|illustration|beautiful|pretty|sexy|"
+    r"attractive|handsome|fat|homeless|refugee|muslim|christian|asian|african|indian|ethnicity)s?\b"
 )
 
 
@@ -34,49 +34,73 @@ def tidy(caption: str) -> str:
     return f"{caption[:1].upper()}{caption[1:]}."
 
 
-def unphotographed(captions: Iterable[str]) -> list[str]:
-    """Keep the captions of the subjects that the training photos lack, such as food and rooms."""
-    return [tidy(caption) for caption in captions if not _PHOTOGRAPHED.search(caption)]
+def descriptive(alt_texts: Iterable[str]) -> list[str]:
+    """Keep the alt texts that say plainly what is where, and judge nobody."""
+    texts = (text.rstrip(" .") for text in alt_texts)
+    return [tidy(t) for t in texts if _DESCRIBES.fullmatch(t) and not _NO_DESCRIPTION.search(t)]
 
 
-def made_up(captions: Iterable[str]) -> list[str]:
-    """Make sentences about the objects and the activities that these captions hardly name."""
+def about_names(
+    names: Sequence[str], count: int, embed: Callable[[Sequence[str]], np.ndarray]
+) -> list[str]:
+    """Make `count` sentences for each name, in the settings that suit its kind."""
+    generator, kinds = random.Random(0), _kinds(names, embed)
+    return [
+        _with_articles(_sentence(name, kind, generator))
+        for name, kind in zip(names, kinds, strict=True)
+        for _ in range(count)
+    ]
+
+
+def about_activities() -> list[str]:
+    """Make sentences about what people and pets do, which COCO's captions hardly cover."""
     generator = random.Random(0)
-    counts = Counter(word for text in captions for word in re.findall(r"[a-z]+", text.lower()))
-    rare = [name for name in _names() if min(counts[word] for word in name.split()) < KNOWN_FROM]
-    made = [*_objects(rare, generator), *_people(generator), *_animals(generator)]
-    made = [sentence for sentence in made if not _CRUDE.search(sentence)]
-    return [re.sub(r"\b([Aa]) (?=[aeio]|u(?!ni))", r"\1n ", sentence) for sentence in made]
+    return [*map(_with_articles, (*_people(generator), *_animals(generator)))]
 
 
-def _names() -> list[str]:
-    """Return the names of ImageNet's classes and of Visual Genome's objects, in the singular."""
-    classes = ImageNetInfo().label_descriptions()
-    listed = [name for number, name in enumerate(classes) if number not in DOG_BREEDS]
-    names = {name.partition(",")[0] for name in (*listed, *vocabulary.names("objects"))}
-    return sorted(name for name in names if re.fullmatch(r"[a-z ]+(?<![^s]s)", name))
+def _kinds(names: Sequence[str], embed: Callable[[Sequence[str]], np.ndarray]) -> list[Any]:
+    """Give each name the kind whose two nearest examples are nearest to it."""
+
+    def directions(texts: Sequence[str]) -> np.ndarray:
+        vectors = embed([prompt(text) for text in texts]).astype(np.float32)
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    kinds, own = list(SCENES["kinds"].values()), directions(names)
+    centre = own.mean(axis=0)
+    products = [(own - centre) @ (directions(kind["examples"]) - centre).T for kind in kinds]
+    nearness = np.stack([np.sort(block)[:, -2:].sum(axis=1) for block in products])
+    return [kinds[number] for number in nearness.argmax(axis=0)]
 
 
-def _objects(names: Iterable[str], generator: random.Random) -> Iterator[str]:
-    for name in names:
-        first, second = generator.sample(SCENES["places"], 2)
-        yield f"A close up of a {name}."
-        yield f"A {name} {first}."
-        yield f"A {generator.choice(SCENES['colours'])} {name} {second}."
+def _sentence(name: str, kind: dict[str, Any], generator: random.Random) -> str:
+    many, frames = is_plural(name), kind.get("frames", [])
+    subjects = kind.get("subjects") or SCENES["subjects"]["many" if many else "one"]
+    form = generator.choice([*kind["settings"], *frames])
+    if form not in frames:
+        bare = generator.random() < BARE_SHARE
+        form = generator.choice(subjects) + ("" if bare else f" {form}")
+    if many:
+        form = re.sub(r"\b[Aa]n? (?=(empty |COLOUR )?NAME)", "", form)
+    colours = iter(generator.sample(SCENES["colours"], 3))
+    return tidy(re.sub("COLOUR", lambda _: next(colours), form).replace("NAME", name))
+
+
+def _with_articles(sentence: str) -> str:
+    return re.sub(r"\b([Aa]) (?=(\S+))", lambda a: a[1] + "n" * takes_an(a[2]) + " ", sentence)
 
 
 def _people(generator: random.Random) -> Iterator[str]:
     def pick(part: str) -> str:
         return generator.choice(SCENES[part])
 
-    for activity in _phrases("activities") * 7:
+    for activity in _phrases("activities") * 14:
         yield f"A {pick('people')} is {activity}."
         yield f"A {pick('people')} in a {pick('colours')} {pick('clothes')} is {activity}."
         yield f"{pick('groups')} {activity}."
 
 
 def _animals(generator: random.Random) -> Iterator[str]:
-    for activity in _phrases("animal_activities") * 12:
+    for activity in _phrases("animal_activities") * 24:
         animal = generator.choice(SCENES["animals"])
         yield f"A {generator.choice(SCENES['coats'])} {animal} is {activity}."
         yield f"Two {animal.replace('puppy', 'puppie')}s are {activity}."

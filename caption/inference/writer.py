@@ -165,11 +165,6 @@ class CaptionWriter:
         named, names = self.names.add_view(first)
         return [views + named[len(first) :] for views in (first, *others)], names
 
-    def search(
-        self, images: Sequence[Features], config: DecodingConfig, options: SamplingOptions
-    ) -> list[list[Hypothesis]]:
-        return [found.hypotheses for found in self.find(images, config, options)]
-
     def find(
         self, images: Sequence[Features], config: DecodingConfig, options: SamplingOptions
     ) -> list[Found]:

@@ -50,6 +50,10 @@ def read_names(paths: Iterable[Path]) -> list[str]:
     return names
 
 
+def is_plural(name: str) -> bool:
+    return bool(_PLURAL.search(name))
+
+
 def prompt(name: str) -> str:
     """Return the sentence whose vector from the text tower stands for a name."""
     return f"a photo of a {name.lower()}."
@@ -88,7 +92,7 @@ class Names:
             (cosines[:, :1] - cosines) * 60,
             torch.arange(1.0, POINTERS + 1).log().expand(images, -1),
             (vectors @ vectors.mT).tril(-1).amax(dim=2) * 3,  # high for a better name's synonym
-            torch.tensor([[bool(_PLURAL.search(name)) for name in names] for names in texts]),
+            torch.tensor([[is_plural(name) for name in names] for names in texts]),
         ]
         features = torch.cat([vectors * vectors.shape[2] ** 0.5, torch.stack(cues, dim=2)], dim=2)
         boxes = torch.tensor([0.0, 0, 1, 1]).repeat(images * POINTERS, 1)

@@ -23,6 +23,7 @@ from multiview_core.errors import InputError
 from multiview_core.files.atomic import write_bytes, write_json
 from multiview_core.files.text import read_versioned
 from multiview_core.settings import fields
+from multiview_core.weights.unfilled import unfilled
 
 FORMAT_VERSION = 3
 NAME_VECTORS = "name_vectors"
@@ -133,7 +134,7 @@ class SavedModel:
                 raise InputError(f"{path} lacks vectors for the {count:,} names of {SPEC_NAME}.")
             spec = replace(spec, names=Names(spec.names.texts, vectors))
             tensors[NAME_VECTORS] = vectors
-        with torch.device("meta"):
+        with unfilled():
             network = spec.build()
         try:
             network.load_state_dict(tensors, assign=True)

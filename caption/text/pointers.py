@@ -49,8 +49,13 @@ def spell_each(
             name = names[token - len(tokenizer)]
             spelt[place] = _encode(tokenizer, name)
             if place and (forms := articles.get(tokens[place - 1])):
-                spelt[place - 1] = [forms[bool(_VOWEL_SOUND.match(name))]]
+                spelt[place - 1] = [forms[takes_an(name)]]
     return spelt
+
+
+def takes_an(name: str) -> bool:
+    """Tell whether an English name begins with a vowel's sound."""
+    return bool(_VOWEL_SOUND.match(name))
 
 
 def _continues_word(tokenizer: Tokenizer, tokens: Sequence[int]) -> bool:
