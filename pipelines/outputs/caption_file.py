@@ -63,7 +63,7 @@ def read_rows(out: Path, layout: Layout, journal: Journal) -> list[FoundRow]:
             found.append(FoundRow(Row(key, {}, ""), key, True))  # the journal has the rest
             continue
         if row.text.strip() and not is_ended(row.text):
-            if any(layout.row(line).text.startswith(row.text) for line in journal.history()):
+            if any(_is_cut_from(row, layout.row(line)) for line in journal.history()):
                 continue
             if not row.fields:
                 raise unreadable_row(out, "The last line")
@@ -71,13 +71,21 @@ def read_rows(out: Path, layout: Layout, journal: Journal) -> list[FoundRow]:
     return found
 
 
+def _is_cut_from(row: Row, whole: Row) -> bool:
+    """A row that has all its cells may have been shortened on purpose."""
+    return whole.text.startswith(row.text) and len(row.fields) < len(whole.fields)
+
+
 def edited_keys(out: Path) -> set[str]:
     """Return the keys whose rows are not as we wrote them, or none if `out` is not our output."""
-    if out.is_dir() or "settings" not in (notes := read_notes(out)):
+    notes = {}
+    with suppress(OSError):  # notes of an earlier format cannot be migrated in a read-only folder
+        notes = {} if out.is_dir() else read_notes(out)
+    if "settings" not in notes:
         return set()
     found = read_rows(out, layout_for(notes["settings"]), journal := Journal(out))
     merged = {line["image"] for line in journal.history() if EDITED in line}
-    return merged | {key or row.name for row, key, is_ours in found if not is_ours}
+    return merged | {key or row.image for row, key, is_ours in found if not is_ours}
 
 
 class CaptionFile(Output):
@@ -128,7 +136,7 @@ class CaptionFile(Output):
         if not all(row.is_ours for row in found) and self._is_wholly_ours():
             for row, key, is_ours in found:  # the journal is gone or cut
                 if not is_ours:
-                    self.journal.append(row.fields | {"image": key or row.name}, self._stack)
+                    self.journal.append(row.fields | {"image": key or row.image}, self._stack)
             found = read_rows(self.out, self.layout, self.journal)
         self._edited = [row for row in found if not row.is_ours]
         self._is_fresh, self._is_outdated = False, not self._notes.get("finished")
@@ -140,12 +148,10 @@ class CaptionFile(Output):
     def _check_settings(self) -> None:
         if (stored := self._notes.get("settings")) is None:
             raise self.refusal("exists, and nothing shows that it was made with these settings")
-        if changed := [
-            k for k in self._settings | stored if self._settings.get(k) != stored.get(k)
-        ]:
-            values = [
-                f"{k} was {stored[k]}" for k in changed if type(stored.get(k)) in (int, float)
-            ]
+        names = self._settings | stored
+        if changed := [name for name in names if self._settings.get(name) != stored.get(name)]:
+            numbers = [name for name in changed if type(stored.get(name)) in (int, float)]
+            values = [f"{name} was {stored[name]}" for name in numbers]
             reason = f"was made with other settings ({', '.join(changed)})"
             raise self.refusal("; ".join([reason, *values]))
 
@@ -218,8 +224,10 @@ class CaptionFile(Output):
         taken = {entry.row.name for entry in self._edited} if self._grows else ()
         for line in lines:
             self.journal.append(line, self._stack)
-            if self._growing and not self._is_outdated and line["image"] not in taken:
-                write_whole(self._growing, content := self.layout.row(line).text.encode())
+            if self._growing is None or self._is_outdated:
+                continue
+            if (row := self.layout.row(line)).name not in taken:
+                write_whole(self._growing, content := row.text.encode())
                 self._hash.update(content)
 
     def _is_as_we_left_it(self) -> bool:

@@ -98,14 +98,20 @@ def _migrate(out: Path, notes: dict[str, Any]) -> dict[str, Any]:
     if settings.get("sample"):
         settings.setdefault("top_p", 1.0)
     if settings["format"] == "jsonl" and out.is_file():
-        with rewriting(out) as partial:
-            rows = out.read_bytes().splitlines(keepends=True)
-            if rows and rows[-1].startswith(b"{") and not rows[-1].rstrip().endswith(b"}"):
-                rows.pop()  # a kill cut it short
-            partial.write_bytes(b"".join(rows))
+        rows = out.read_bytes().splitlines(keepends=True)
+        if (
+            rows
+            and not (rows[-1].endswith(b"\n") or _parse(rows[-1]))
+            and rows[-1].startswith(b"{")
+        ):
+            with rewriting(out) as partial:  # without the line that a kill cut short
+                partial.write_bytes(b"".join(rows[:-1]))
         # A row that cannot be checked against its photo is left to count as a person's.
-        lines = filter(None, map(_parse, rows))
-        ours = (x for x in lines if "digest" in x or ("score" in x and "file_size" not in x))
+        ours = (
+            line
+            for line in filter(None, map(_parse, rows))
+            if "digest" in line or ("score" in line and "file_size" not in line)
+        )
         write_bytes(hidden_beside(out, "jsonl"), b"".join(map(json_bytes, ours)))
     write_notes(out, notes)
     return notes

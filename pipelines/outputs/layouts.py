@@ -9,6 +9,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -30,10 +31,15 @@ MOST_TITLE_ROWS = 20
 
 
 class Row(NamedTuple):
-    name: str
+    image: str
     """The image's key, or its id in COCO results. It is empty for a row that names no image."""
     fields: dict[str, Any]
     text: str
+
+    @property
+    def name(self) -> str:
+        """The image in a form that survives an editor's stray spaces and Unicode normalization."""
+        return unicodedata.normalize("NFC", self.image.strip())
 
     @property
     def fingerprint(self) -> int:
@@ -176,7 +182,7 @@ class Table(Layout):
         for column in ("score", "match"):
             with suppress(KeyError, ValueError):
                 fields[column] = float(fields[column].replace(",", "."))
-        return Row(fields.get("image", "").strip(), fields, text)
+        return Row(fields.get("image", ""), fields, text)
 
     def _text(self, cells: list[str]) -> str:
         csv.writer(text := io.StringIO(), delimiter=self._delimiter).writerow(cells)

@@ -66,7 +66,7 @@ def _lines_of(part: Path, notes: dict[str, Any]) -> list[Line]:
     if not journal.path.exists():
         raise InputError(f"{journal.path} is missing. Run the job of {part} again.")
     for row, key, is_ours in read_rows(part, layout_for(notes["settings"]), journal):
-        line = journal[key] if key is not None else {"image": row.name}
+        line = journal[key] if key is not None else {"image": row.image}
         if not is_ours:
             line |= {"caption": ""} | row.fields | {EDITED: True}
         if line["image"]:

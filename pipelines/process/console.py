@@ -30,9 +30,6 @@ _IGNORED_WARNINGS = (
     r"`torch\.cuda\.amp\.\w+",
     r"torch\.meshgrid: in an upcoming release",
     "TypedStorage is deprecated",
-    # torch.load remarks on files that it then either reads or refuses with an error.
-    "Detected pickle protocol",
-    "'torch.load' received a zip file that looks like a TorchScript archive",
 )
 
 
@@ -81,19 +78,17 @@ def set_up(as_json: bool = False) -> None:
         logger.setLevel(logging.INFO)
     shows_bars = sys.stderr.isatty() and not as_json
     progress.set_display(_bar if shows_bars else _plain_lines)
-    quieten_libraries(shows_bars)
+    quieten_libraries()
 
 
-def quieten_libraries(shows_bars: bool = False) -> None:
+def quieten_libraries() -> None:
     """Hide what other libraries print that a user can do nothing about.
 
     Call it before they are imported, which is when they read these environment variables.
     """
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    os.environ.setdefault("TQDM_DISABLE", "1")  # the hub's download bars don't heed this
-    if not shows_bars:
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("TQDM_DISABLE", "1")
     logging.getLogger("matplotlib").setLevel(logging.ERROR)  # it warns at length with no home
     # The first logs a traceback about its telemetry, the second each error that it also raises.
     for name in ("iopath.common.file_io", "detectron2.engine.train_loop"):

@@ -263,3 +263,11 @@ def test_an_output_inherits_no_setting_and_its_refusal_names_the_old_value():
     caption("out.jsonl", sample=True, top_p=0.9)
     with pytest.raises(pipelines.InputError, match=r"top_p was 0\.9"):
         caption("out.jsonl", sample=True)
+
+
+def test_a_last_caption_that_a_person_shortened_is_not_taken_for_a_cut():
+    caption("out.csv")
+    rows = [f"{row['image']},{row['caption']}" for row in read_rows("out.csv")]
+    Path("out.csv").write_text(shortened := "\n".join(["image,caption", *rows])[:-4])
+    assert caption("out.csv").captioned == 0
+    assert Path("out.csv").read_text() == shortened
