@@ -61,10 +61,6 @@ class ViewInfo:
     class_names: list[str] = field(default_factory=list)
     attribute_names: list[str] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.recipe, Recipe):
-            object.__setattr__(self, "recipe", Recipe.from_json(self.recipe))
-
     @property
     def width(self) -> int:
         return self.recipe.width

@@ -6,13 +6,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 
-class _Indexable(dict):  # type: ignore[type-arg]
-    def __post_init__(self) -> None:
-        self.update(self.to_json())  # type: ignore[attr-defined]
-
-
-@dataclass(frozen=True, repr=False)
-class RegionRule(_Indexable):
+@dataclass(frozen=True)
+class RegionRule:
     """How a view's regions were chosen."""
 
     rule: Literal["detected", "grid", "cells", "given", "primary"]
@@ -42,8 +37,8 @@ class RegionRule(_Indexable):
 GIVEN_BOXES, PRIMARY_BOXES = RegionRule("given"), RegionRule("primary")
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Recipe(_Indexable):
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
     imported: bool = False
     """True if another tool made the features, so that only their width is known."""
     weights: str = ""
