@@ -59,7 +59,7 @@ def _gather(files: list[ParsedFile]) -> dict[str, _Draft]:
     drafts: dict[str, _Draft] = {}
     empty, long, repeated = [], [], []
     for file in files:
-        refuse_markers([text for record in file.records for text in record.captions], file.path)
+        refuse_markers((text for record in file.records for text in record.captions), file.path)
         earlier: dict[str, int] = {}  # how many captions an image has from other files
         for record in file.records:
             draft = drafts.get(record.name) or drafts.setdefault(record.name, _Draft(record.name))

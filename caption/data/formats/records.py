@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -88,7 +89,7 @@ def read_records(path: Path, options: ReadOptions, rows: Rows, has_ids: bool = T
             continue
         used.update(texts)
         values = [value for value in values if value != ""] if len(texts) > 1 else values
-        captions = captions_in(values, where)
+        captions = captions_in(values[0] if len(values) == 1 else values, where)
         if row.get("is_rejected") is True or row.get("is_precanned") is True:  # as in VizWiz
             flagged.append(where)
             captions = ()
@@ -120,10 +121,10 @@ def no_columns(path: Path, options: ReadOptions, row: Record) -> NotCaptionsErro
     )
 
 
-def refuse_markers(captions: Collection[str], origin: object) -> None:
+def refuse_markers(captions: Iterable[str], origin: object) -> None:
     """Refuse captions that nearly all keep another model's markers, which would count as words."""
-    marked = [found for found in map(_MARKER.findall, captions) if found]
-    if len(marked) > 0.9 * len(captions):
+    sample = [_MARKER.findall(text) for text in islice(captions, 1000)]
+    if len(marked := [found for found in sample if found]) > 0.9 * len(sample):
         raise InputError(
             f"The captions in {origin} keep markers such as {show_keys(marked[0])}, which would "
             "count as words. Remove them."

@@ -81,7 +81,7 @@ def unquote(cell: str) -> str:
 
 def name_in(cell: str) -> str:
     """Return a cell's text without the caption number that `a.jpg#0` has."""
-    return _NUMBERED.sub(r"\1", cell.strip())
+    return _NUMBERED.sub(r"\1", cell.strip()) if "#" in cell else cell.strip()
 
 
 def is_data(cells: list[str]) -> bool:

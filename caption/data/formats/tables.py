@@ -22,6 +22,7 @@ from multiview_core.errors import InputError
 from multiview_core.files.keys import is_image_name, show_keys
 
 _ID = re.compile(r"\S*\d\S*")
+_SWALLOWED_ROW = re.compile(rf"\n\d+[{rows.DELIMITERS}]")
 
 
 def read_with_header(file: TextFile) -> ParsedFile | None:
@@ -72,17 +73,20 @@ def _infer_header(file: TextFile, head: list[rows.Row]) -> list[str]:
             splits.append(at)
         elif any(map(str.isalpha, cell)):
             texts.append(at)
-    if not texts:
-        raise NotCaptionsError(f"{file.path} has no header, and no caption in line {head[0][0]}.")
+    if not texts or len(images) > 1:
+        raise NotCaptionsError(
+            f"{file.path} has no header, and line {head[0][0]} is not one image and a caption."
+        )
     # Unquoted commas in a caption give rows of different lengths; further columns don't.
-    if len(texts) > 1 and (texts[0] < images[0] or len({len(row) for _, row in head}) == 1):
+    is_even = len({len(row) for _, row in head}) == 1
+    if len(texts) > 1 and (texts[0] < images[0] or is_even):
         raise InputError(
             f"{file.path} has no header, so the caption could be any of "
             f"{show_keys(first[at] for at in texts)}. Add a first line that names the columns, "
             "with 'image' and 'caption' among them."
         )
     names = {images[0]: "image", texts[0]: "caption"} | dict.fromkeys(splits[:1], "split")
-    return [names.get(at, "") for at in range(max(names) + 1)]
+    return [names.get(at, "") for at in range(len(first) if is_even else max(names) + 1)]
 
 
 def _read_body(
@@ -102,10 +106,9 @@ def _read_body(
                 )
             cells[width - 1 :] = [delimiter.join(cells[width - 1 :])]
             joined.append(f"line {number}")
-        swallowing += [
-            f"line {number}" for cell in cells if re.search(rf"\n\d+[{delimiter}]", cell)
-        ]
-        values = (unescape_cell(cell.strip()) for cell in cells)
+        if _SWALLOWED_ROW.search(delimiter.join(cells)):
+            swallowing.append(f"line {number}")
+        values = map(unescape_cell, map(str.strip, cells))
         table.append((where, dict(zip_longest(header, values, fillvalue=""))))
     warn_of(f"{file.path}: {rows.EXTRA_CELLS}", joined)
     warn_of(f"{file.path}: quoted captions that seem to hold rows; check their quotes", swallowing)

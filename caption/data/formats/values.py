@@ -39,6 +39,8 @@ def values_at(value: Any, path: str) -> list[Any]:
     """Return all that a dotted path reaches. It passes through lists and JSON cells."""
     if not path:
         return [value]
+    if isinstance(value, dict) and path in value:
+        return [value[path]]
     if isinstance(value := _unpack(value), list):
         return [found for item in value for found in values_at(item, path)]
     if isinstance(value, dict) and (step := locate(tuple(map(str, value)), path)):
@@ -60,10 +62,10 @@ def identifier(value: Any, where: str) -> int | str:
     """Return the name or id of an image that a value holds."""
     if isinstance(value, dict):  # an image column as Hugging Face datasets writes it
         value = value.get("path")
-    if isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0:
-        return math.floor(value)
     if isinstance(value, str) and value.strip():
         return name_in(value)
+    if isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0:
+        return math.floor(value)
     raise InputError(f"{where} needs an image's name or id, but has {value!r:.60}.")
 
 
@@ -72,6 +74,8 @@ def captions_in(value: Any, where: str) -> tuple[str, ...]:
 
     Of a conversation, in LLaVA's or OpenAI's form, the caption is the assistant's first turn.
     """
+    if isinstance(value, str) and "[" not in value and "{" not in value:
+        return (value,)
     if isinstance(value := _unpack(value), list | tuple):
         turns = [
             turn for turn in value if isinstance(turn, dict) and turn.keys() & {"from", "role"}
