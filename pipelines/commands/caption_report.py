@@ -45,6 +45,7 @@ from pipelines.commands.base import Command, finish
 @click.option("--captions", type=options.PATH, multiple=True, help="References to show and score.")
 @click.option("--split", metavar="NAME", help="Show only this split: train, val or test.")
 @options.caption_columns
+@options.encoding
 @click.option(
     "--features",
     type=options.PATH,
@@ -81,7 +82,9 @@ def main(images: tuple[Path, ...], model: tuple[Path, ...], **flags: Any) -> Non
     from pipelines.report.attention import write_report
     from pipelines.report.review import write_review
 
-    captions = CaptionFiles.of(**options.take(flags, "captions", "split", *options.COLUMNS))
+    captions = CaptionFiles.of(
+        **options.take(flags, "captions", "split", "encoding", *options.COLUMNS)
+    )
     hardware = Hardware.choose(**options.take(flags, "device", "precision"))
     given, sort = (photos, flags.pop("out"), captions, hardware), flags.pop("sort")
     flags["limit"] = flags["limit"] or (1000 if review else 24)

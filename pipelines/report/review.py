@@ -16,6 +16,7 @@ from extract.images.listing import ImageFile
 from extract.images.pool import decode_ahead
 from extract.images.resize import Resize
 from extract.store.record import content_hash
+from multiview_core.errors import InputError
 from multiview_core.files.guard import Guard
 from multiview_core.files.keys import controls_as_symbols, show_keys
 from multiview_core.jobs.cores import check_workers, usable_cores
@@ -101,9 +102,12 @@ def write_review(
 
 def _unedited(results: Path, fields: Mapping[Key, dict[str, Any]]) -> dict[Key, dict[str, Any]]:
     """Return the rows that no one is known to have edited, with what their journal adds."""
-    if results.is_dir():
+    if not any(MATCH in row for row in fields.values()):
         return {}
-    edited, journal = edited_keys(results), Journal(results)
+    try:
+        edited, journal = edited_keys(results), Journal(results)
+    except (InputError, OSError):  # edits cannot be told from our rows, so all are scored again
+        return {}
     return {
         key: (journal[str(key)] if key in journal.current else {}) | row
         for key, row in fields.items()

@@ -1,5 +1,6 @@
 """The pieces that a loaded model gives to a program."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from caption.models.names import POINTERS, Names
+from caption.saving.saved_model import WEIGHTS_NAME, ModelSpec, write_tensors
+from caption.text.subwords import Subwords
 from pipelines import FeatureStore, InputError, evaluate, load_model
 
 KEY = "scene-000.png"
@@ -45,6 +49,32 @@ def test_the_module_holds_the_saved_weights(model, trained):
     torch.testing.assert_close(model.module.state_dict(), saved, check_dtype=False)
 
 
+def test_a_name_from_a_file_becomes_the_tag_of_the_photo_that_it_is_nearest_to(
+    model, photo, trained, tmp_path, monkeypatch
+):
+    spec = ModelSpec.read(trained / "run")
+    view = spec.inputs.views[0]
+    vectors = np.random.default_rng(0).normal(size=(POINTERS, view.width))
+    spec = replace(
+        spec,
+        inputs=replace(spec.inputs, config=replace(spec.inputs.config, image_summary=True)),
+        tokenizer=Subwords(" ab", POINTERS),
+        names=Names().extended([f"name {number}" for number in range(POINTERS)], vectors),
+    )
+    spec.write(tmp_path)
+    write_tensors(tmp_path / WEIGHTS_NAME, spec.build().state_dict())
+    (tmp_path / "names.txt").write_text("Kea\n")
+    summary = model.features(photo)[view.name].features.mean(axis=0, keepdims=True)
+    monkeypatch.setattr("pipelines.models.names.text_vectors", lambda *_: summary)
+
+    own, named = (
+        load_model(tmp_path).tags(photo),
+        load_model(tmp_path, names=tmp_path / "names.txt"),
+    )
+    assert named.tags([photo, photo], 3) == [["Kea", *own[:2]]] * 2
+    assert named.attention(photo).names[0] == "Kea"
+
+
 @pytest.mark.slow
 def test_match_is_the_score_of_an_evaluation_with_any_model(general, model):
     expected = evaluate({CAT.name: "A cat."}, metrics=["match"], images=CAT)["match"]
@@ -63,6 +93,11 @@ def test_match_is_the_score_of_an_evaluation_with_any_model(general, model):
         (lambda model, photo: model.tags(photo, "few"), "count must be a whole number"),
         (lambda model, photo: model.tags(photo), "no names"),
         (lambda model, photo: model.match(photo, [5]), "takes a caption"),
+        (lambda model, photo: model.caption(5), "A photo is a path"),
+        (lambda model, photo: model.features([photo]), "A photo is a path"),
+        (lambda model, photo: load_model(5), "not 5"),
+        (lambda model, photo: load_model(names=[5]), "5"),
+        (lambda model, photo: load_model(device=2.5), "not 2.5"),
         (lambda model, photo: load_model(weights="r18.pt"), "takes a dict"),
     ],
 )

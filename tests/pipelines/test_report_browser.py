@@ -24,7 +24,7 @@ from pipelines.models.loaded import load_writer
 from tests.pipelines.browser import browse, needs_chromium
 from tests.support import grid_data, run, sets
 
-pytestmark = needs_chromium
+pytestmark = [needs_chromium, pytest.mark.slow]
 
 MARKUP = "</script><!--<u>\"'&amp;{{7*7}}"
 KEY = "<u title=\"'>&amp;.png"

@@ -67,6 +67,9 @@ def test_match_is_reused_unless_the_caption_or_the_photo_has_changed(results, tr
     monkeypatch.setattr(review, "PhotoMatcher", Matcher)
     assert reviewed(results) == [RECORDED, FRESH, FRESH, RECORDED]
 
+    Path(results).write_bytes(text.replace(b"image", b"file_name"))
+    assert reviewed(results) == [FRESH] * 4
+
 
 def test_a_cell_that_is_no_score_is_scored_again_and_tags_are_split(monkeypatch):
     cells = "7.5", "", "nan", "high"

@@ -11,7 +11,7 @@ from caption.data import CaptionFiles
 from tests.pipelines.browser import CTRL, SHIFT, browse, needs_chromium
 from tests.support import run
 
-pytestmark = needs_chromium
+pytestmark = [needs_chromium, pytest.mark.slow]
 
 MARKUP = "</textarea></script><!--<u>\"'&amp;{{7*7}}"
 KEY = "=<u title=\"'>&amp;.png"
