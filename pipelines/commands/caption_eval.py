@@ -37,6 +37,7 @@ _PER_IMAGE = "per-image"
     "[default: all but match; METEOR only where there is Java]",
 )
 @click.option("--images", type=options.PATH, multiple=True, help="The photos, for match.")
+@options.exclude
 @click.option(
     "--features", type=options.PATH, metavar="STORE", help="Their siglip2 view, in their place."
 )
@@ -45,6 +46,7 @@ _PER_IMAGE = "per-image"
 )
 @click.option("--overwrite", is_flag=True, help="Let --per-image replace any file.")
 @options.caption_columns
+@options.encoding
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, unrounded.")
 @options.device
 def main(
@@ -71,7 +73,9 @@ def main(
     if per_image:
         _check_per_image(per_image, overwrite)
     systems = [read_results(Path(path)) for path in results]
-    files = CaptionFiles.of(**options.take(flags, "captions", "split", *options.COLUMNS))
+    files = CaptionFiles.of(
+        **options.take(flags, "captions", "split", "encoding", *options.COLUMNS)
+    )
     found = evaluate_systems(systems, files, ScoringOptions(metrics, **flags))
     evaluations = dict(zip(results, found, strict=True))
     if per_image:

@@ -16,13 +16,17 @@ from pipelines.commands.base import Command, finish
 @click.option("--out", type=options.PATH, required=True, metavar="DIR")
 @options.views
 @options.photos
+@options.exclude
 @options.training
 @options.caption_columns
+@options.encoding
 @click.option("--split", metavar="NAME", help="The split to score.  [default: test, else val]")
 @options.beam
 @click.option("--metrics", metavar="A,B", callback=options.comma_separated, help="[default: all]")
 @click.option(
-    "--overwrite", is_flag=True, help="Train again, and replace any output. Features are kept."
+    "--overwrite",
+    is_flag=True,
+    help="Train again, and replace what is in the way. The same photos keep their features.",
 )
 @options.device
 def main(images: tuple[Path, ...], captions: tuple[Path, ...], out: Path, **flags: Any) -> None:
@@ -31,22 +35,20 @@ def main(images: tuple[Path, ...], captions: tuple[Path, ...], out: Path, **flag
     It prints the scores. Running the command again skips the steps that are done.
     """
     from caption.data import CaptionFiles, default_captions
+    from extract.extraction.options import ExtractionOptions
     from pipelines.jobs.chain import Pipeline
     from pipelines.jobs.evaluation import ScoringOptions
     from pipelines.jobs.steps import Steps
     from pipelines.jobs.training import TrainingOptions
 
-    reading = options.take(flags, "split", *options.COLUMNS)
+    reading = options.take(flags, "split", "encoding", *options.COLUMNS)
     files = CaptionFiles.of(captions or default_captions(), **reading)
-    hardware = options.take(flags, "device", "precision")
-    photos, exclude = images or [Path("images")], flags.get("exclude", ())
-    result = Pipeline(
-        out,
-        Steps(files, overwrite=flags.pop("overwrite"), **hardware),
-        training=TrainingOptions(**options.take(flags, "config", "settings", "init", "glove")),
-        scoring=ScoringOptions(flags.pop("metrics"), photos, exclude, **hardware),
-        beam=flags.pop("beam"),
-        extraction=flags,
-    ).run()
+    training = TrainingOptions(**options.take(flags, "config", "settings", "init", "glove"))
+    metrics, beam = flags.pop("metrics"), flags.pop("beam")
+    extraction = ExtractionOptions(**flags)
+    hardware, photos = (extraction.device, extraction.precision), images or [Path("images")]
+    scoring = ScoringOptions(metrics, photos, flags["exclude"], None, *hardware)
+    steps = Steps(files, *hardware, overwrite=extraction.overwrite)
+    result = Pipeline(out, steps, extraction, training, scoring, beam).run()
     click.echo(json.dumps(result.scores))
     finish(result.skipped)

@@ -35,6 +35,7 @@ from pipelines.process import console
 @click.option("--out", type=options.PATH, default="run", show_default=True, metavar="RUN")
 @options.training
 @options.caption_columns
+@options.encoding
 @click.option("--overwrite", is_flag=True, help="Start again, replacing the run in --out.")
 @options.device
 def main(**arguments: Any) -> None:

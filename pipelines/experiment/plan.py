@@ -29,7 +29,17 @@ MOST_RUNS = 1000
 _TRAINING_KEYS = "config", "settings", "init", "glove", "text", "names"
 _COLUMN_KEYS = "image_column", "caption_column", "encoding"
 _PLAN_KEYS = (
-    *("images", "features", "captions", "extraction", "rows", "seeds", "phases", "metrics"),
+    *(
+        "images",
+        "exclude",
+        "features",
+        "captions",
+        "extraction",
+        "rows",
+        "seeds",
+        "phases",
+        "metrics",
+    ),
     *("submissions", *_TRAINING_KEYS, *_COLUMN_KEYS),
 )
 PER_VIEW_KEYS = "image_sizes", "grid_sizes", "weights"
@@ -49,6 +59,7 @@ class Submission:
 @dataclass(frozen=True)
 class ExperimentPlan:
     images: Sequence[Path]
+    exclude: Sequence[str]
     features: Path | None
     """A finished store that all rows read, in place of `images`."""
     captions: CaptionFiles
@@ -138,6 +149,7 @@ class _PlanReader:
         submissions = _mapping(content.get("submissions"), "submissions")
         return ExperimentPlan(
             images,
+            _names(content.get("exclude")),
             self.features,
             self._captions(content),
             self._extraction(),

@@ -31,7 +31,7 @@ class Stores:
     def keys(self) -> list[str]:
         """Return the keys of the plan's photos, extracted or not."""
         if not (features := self.plan.features):
-            return [image.key for image in list_images(self.plan.images)]
+            return [image.key for image in list_images(self.plan.images, self.plan.exclude)]
         store, rows = FeatureStore(features), self.plan.needed_rows
         return store.keys(list({view: None for row in rows for view in row.need.views}))
 
@@ -65,7 +65,7 @@ class Stores:
                 FeatureStore.create(
                     self.path(box_source), str(layout["mode"]), box_source or names[0]
                 )
-            shared = ("weights", "workers", "device", "precision")
+            shared = ("exclude", "weights", "workers", "device", "precision")
             keywords = self._keywords(names).items()
             yield {"model": model, **{key: value for key, value in keywords if key in shared}}
             views = {view: None for view in views if view not in names}
@@ -74,7 +74,7 @@ class Stores:
 
     def _keywords(self, views: Iterable[str]) -> dict[str, Any]:
         keywords: dict[str, Any] = {"device": self.steps.device, "precision": self.steps.precision}
-        keywords |= self.plan.extraction
+        keywords |= {"exclude": self.plan.exclude, **self.plan.extraction}
         for key in keywords.keys() & PER_VIEW_KEYS:
             keywords[key] = {view: value for view, value in keywords[key].items() if view in views}
         return keywords

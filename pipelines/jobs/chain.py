@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from caption.data import CaptionedImage, CaptionSet
 from caption.metrics import choose
 from caption.metrics.evaluation import FEW_IMAGES, log_gain
 from caption.saving.saved_model import ModelSpec
+from extract.extraction.options import ExtractionOptions
 from extract.images.listing import list_images
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
@@ -31,7 +32,6 @@ RESULTS, SCORES, REPORT = "results.jsonl", "scores.json", "report.html"
 START_RESULTS = "results-before-fine-tuning.jsonl"
 _RETRAINED = ".retrained"
 """This file says that `--overwrite` has had its new run, and that only later steps are left."""
-_VIEW_FLAGS = "backbones", "mode", "primary", "min_boxes", "max_boxes", "image_sizes", "grid_sizes"
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,7 @@ class Pipeline:
 
     out: Path
     steps: Steps
-    extraction: Mapping[str, Any]
-    """Keywords of `extract_features`."""
+    extraction: ExtractionOptions
     training: TrainingOptions
     scoring: ScoringOptions
     """Its `images` are the photos to extract."""
@@ -72,6 +71,7 @@ class Pipeline:
 
         log.info("Step 1: extracting features.")
         skipped = self._extract()
+        write_skipped(self.out, skipped)
         log.info("Step 2: training.")
         self._train()
 
@@ -113,15 +113,18 @@ class Pipeline:
         return PipelineResult(read_json(self.out / SCORES), skipped)
 
     def _extract(self) -> list[Skipped]:
-        features, steps, keywords = self.model.features, self.steps, dict(self.extraction)
+        features, options, start = self.model.features, self.extraction, self.training.initial_model
+        extract = partial(extract_features, self.scoring.images, features)
         # Once a store has its views, extraction goes on with those.
         begun = FeatureStore.exists(features) and FeatureStore(features).views
-        if not (begun or any(keywords.get(flag) for flag in _VIEW_FLAGS)):
-            keywords["model"] = self.training.init
-        keywords |= {"device": steps.device, "precision": steps.precision}
-        skipped = extract_features(self.scoring.images, features, **keywords).skipped
-        write_skipped(self.out, skipped)
-        return skipped
+        if begun or not start or options.mode or options.primary or options.shapes_views:
+            return extract(**vars(options)).skipped
+        own = _views_of(start)
+        weights = {view: path for view, path in (options.weights or {}).items() if view in own}
+        result = extract(model=start, **vars(replace(options, backbones=None, weights=weights)))
+        if added := [view for view in options.views if view not in own]:
+            result = extract(**vars(replace(options, backbones=added)))
+        return result.skipped
 
     def _train(self) -> None:
         run, features = self.model
@@ -139,14 +142,13 @@ class Pipeline:
 
     def _views(self) -> dict[str, list[str]]:
         """Return the setting that keeps training to `--backbones`, of all the store's views."""
-        backbones = self.extraction.get("backbones")
+        backbones = self.extraction.views
         if not backbones or self.training.chosen().get("views"):
             return {}
         views = [view for view in FeatureStore(self.model.features).views if view in backbones]
         if start := self.training.initial_model:
-            inputs = ModelSpec.read(start).inputs
-            known = {*inputs.names, inputs.source_of(inputs.views[0]).name}
-            views = inputs.names + [view for view in views if view not in known]
+            added = [view for view in views if view not in _views_of(start)]
+            views = ModelSpec.read(start).inputs.names + added
         return {"views": views}
 
     def _compare_with_start(self, start: Path, steps: Steps, split: str) -> None:
@@ -154,6 +156,12 @@ class Pipeline:
         steps.caption([StoredModel(start, self.model.features)], results[0], self.beam)
         before, after = steps.evaluate(results, ScoringOptions(["CIDEr"]))
         log_gain(after.difference_from(before)["CIDEr"], len(after.captions), split)
+
+
+def _views_of(model: Path) -> set[str]:
+    """Return the views that a model reads, with any that finds their boxes."""
+    inputs = ModelSpec.read(model).inputs
+    return {*inputs.names, inputs.source_of(inputs.views[0]).name}
 
 
 def _default_split(references: CaptionSet, matched: Mapping[str, CaptionedImage]) -> str:

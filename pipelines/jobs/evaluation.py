@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from caption.data import CaptionFiles
+from caption.data import CaptionFiles, Captions
 from caption.data.results import read_results
 from caption.metrics import MATCH, choose
 from caption.metrics.evaluation import Evaluation, Evaluator, Matcher, Results
@@ -38,7 +38,7 @@ class ScoringOptions:
 
 def evaluate(
     results: PathName | Results,
-    captions: PathName | Sequence[PathName] | None = None,
+    captions: Captions | None = None,
     *,
     split: str | None = None,
     metrics: Sequence[str] | None = None,
@@ -53,14 +53,15 @@ def evaluate(
 ) -> dict[str, float]:
     """Score every result, or those in `split`, times 100 as papers print them.
 
-    `results` is a file or folder, or captions by key or COCO id. Those without references are
-    left out with a warning, and so is METEOR if there is no Java and `metrics` is not given.
+    `results` is a file or folder, or captions by key or COCO id. `captions` may be such a dict
+    too, with one reference or a list for each image. Results without references are left out with
+    a warning, and so is METEOR if there is no Java and `metrics` is not given.
     The metric `match` needs no `captions`, but the `images` or their `features`.
     """
     require_type(PATH | Mapping, "a path or a dict", results=results)
     require_type(PATH | None, "a path", features=features)
     require_type(Iterable | None, "a list of names", metrics=metrics)
-    system = results if isinstance(results, Mapping) else read_results(Path(results))
+    system = read_results(results)
     files = CaptionFiles.of(captions, image_column, caption_column, split, encoding)
     store = Path(features) if features else None
     options = ScoringOptions(metrics, as_paths(images or ()), exclude, store, device, precision)

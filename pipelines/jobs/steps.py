@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from caption.data import CaptionFiles
 from caption.data.results import read_results
@@ -64,7 +64,11 @@ class Steps:
                 beam=beam,
                 device=self.device,
                 precision=self.precision,
-                **self._caption_keywords(),
+                captions=self.captions.sources,
+                split=self.captions.split,
+                image_column=self.captions.options.image_column,
+                caption_column=self.captions.options.caption_column,
+                encoding=self.captions.options.encoding,
             )
             self.write(out, (unfinished / basis / out.name).read_bytes(), basis)
             shutil.rmtree(unfinished)
@@ -84,17 +88,6 @@ class Steps:
         """Write through the guard. A file that is only a cut copy of `content` loses nothing."""
         is_cut = out.is_file() and content.startswith(out.read_bytes())
         Guard(self.overwrite or is_cut).write(out, content, basis)
-
-    def _caption_keywords(self) -> dict[str, Any]:
-        options = self.captions.options
-        keywords = {
-            "captions": self.captions.sources,
-            "split": self.captions.split,
-            "image_column": options.image_column,
-            "caption_column": options.caption_column,
-            "encoding": options.encoding,
-        }
-        return {name: value for name, value in keywords.items() if value is not None}
 
 
 def model_fingerprint(folder: Path) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from caption.data import CaptionFiles, default_captions
+from caption.data import CaptionFiles, Captions, default_captions
 from caption.text.glove import read_glove
 from extract.store.manifest import ViewInfo
 from extract.store.store import FeatureStore
@@ -89,7 +89,7 @@ class TrainingOptions:
 
 def train(
     features: PathName = "features",
-    captions: PathName | Sequence[PathName] | None = None,
+    captions: Captions | None = None,
     out: PathName = "run",
     *,
     text: PathName | Sequence[PathName] | None = None,
@@ -107,8 +107,9 @@ def train(
 ) -> dict[str, Any]:
     """Train or resume the run `out`, and return the kept epoch's line of `metrics.jsonl`.
 
-    The arguments are `caption-train`'s flags; `settings` is its `--set`. Under `torchrun`, every
-    process calls this, and all get the same result or the same error.
+    The arguments are `caption-train`'s flags; `settings` is its `--set`, and `captions` may be a
+    dict with a caption or a list of them for each image. Under `torchrun`, every process calls
+    this, and all get the same result or the same error.
     """
     require_type(PATH, "a path", features=features, out=out)
     require_type(PATH | None, "a name or a path", config=config, init=init, glove=glove)

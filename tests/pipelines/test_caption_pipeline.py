@@ -110,6 +110,13 @@ def test_fine_tuning_reports_its_gain_on_the_scored_split(pipeline, trained):
     assert f"train images, with a 95% interval: {gain}" in said
 
 
+def test_fine_tuning_adds_a_backbone_to_the_views_of_its_start(pipeline, trained):
+    shutil.rmtree("work")
+    pipeline("--init", trained / "run", "--backbones", "pixels")
+    config = json.loads(Path("work/run/config.json").read_text())
+    assert (config["views"][2:], config["added_views"] > 0) == (["pixels"], True)
+
+
 def test_outputs_that_a_steps_file_lists_are_set_aside(pipeline):
     Path("work/.steps.json").write_text('{"results.jsonl": "0", "scores.json": "1"}')
     Path("work/scores.json").write_text('{"CIDEr": 1}')
