@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from itertools import cycle
 from pathlib import Path
 
+from rich import filesize
+
 from caption.data import CaptionFiles
 from caption.metrics.evaluation import Evaluator, Results
 from caption.saving.architectures import ARCHITECTURES
@@ -55,7 +57,7 @@ def estimate(experiment: Experiment) -> list[Cost]:
 def describe(costs: Sequence[Cost]) -> str:
     total = Cost("Total", sum(cost.seconds for cost in costs), sum(cost.bytes for cost in costs))
     lines = [
-        f"| {escape_markdown(cost.what)} | {_duration(cost.seconds)} | {_size(cost.bytes)} |"
+        f"| {escape_markdown(cost.what)} | {_duration(cost.seconds)} | {filesize.decimal(int(cost.bytes))} |"
         for cost in (*costs, total)
     ]
     return "\n".join(["| Estimate | Time | Disk |", "| --- | --- | --- |", *lines])
@@ -194,7 +196,3 @@ def _duration(seconds: float) -> str:
     if seconds < 120:
         return f"{math.ceil(seconds)} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
-
-
-def _size(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"

@@ -117,7 +117,8 @@ class Pipeline:
         extract = partial(extract_features, self.scoring.images, features)
         # Once a store has its views, extraction goes on with those.
         begun = FeatureStore.exists(features) and FeatureStore(features).views
-        if begun or not start or options.mode or options.primary or options.shapes_views:
+        shaped = options.mode or options.primary or options.shapes_views
+        if not start or shaped or (begun and not options.views):
             return extract(**vars(options)).skipped
         own = _views_of(start)
         weights = {view: path for view, path in (options.weights or {}).items() if view in own}

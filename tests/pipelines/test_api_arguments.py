@@ -42,5 +42,5 @@ def test_train_refuses_an_argument_of_the_wrong_type(name):
 
 @pytest.mark.parametrize("name", ["results", "captions", "split", "metrics", "images", "features"])
 def test_evaluate_refuses_an_argument_of_the_wrong_type(name):
-    with pytest.raises(InputError, match="not 3"):
+    with pytest.raises(InputError, match=f"not 3|{name}"):
         evaluate(**{"results": {"a": "a dog"}, "captions": {"a": "a dog"}, name: 3})

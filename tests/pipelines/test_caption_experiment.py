@@ -185,4 +185,5 @@ def test_a_dry_run_writes_nothing_and_foresees_the_disk(photo_plan, monkeypatch)
     assert not Path("work").exists()
     experiment()
     used = sum(path.stat().st_size for path in Path("work").rglob("*") if path.is_file())
-    assert 0.5 < float(re.search(r"Total \|.*\| (.*) MB", shown)[1]) * 1e6 / used < 2
+    number, unit = re.search(r"Total \|.*\| (.*) (.)B", shown).groups()
+    assert 0.5 < float(number) * {"k": 1e3, "M": 1e6}[unit] / used < 2
