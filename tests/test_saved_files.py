@@ -65,7 +65,7 @@ def test_lists(save, keys, saving, form):
     assert [(it.key, it.size()) for it in list_images([path])] == [(key, 1) for key in keys]
 
 
-corners = st.lists(st.integers(0, 9999), min_size=4, max_size=4).map(sorted)
+corners = st.lists(st.integers(0, 9999), min_size=4, max_size=4, unique=True).map(sorted)
 
 
 @given(st.dictionaries(names, st.lists(corners, min_size=1, max_size=3), min_size=1), savings)

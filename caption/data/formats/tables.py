@@ -106,9 +106,11 @@ def _read_body(
                 )
             cells[width - 1 :] = [delimiter.join(cells[width - 1 :])]
             joined.append(f"line {number}")
-        if _SWALLOWED_ROW.search(delimiter.join(cells)):
+        if _SWALLOWED_ROW.search(line := delimiter.join(cells)):
             swallowing.append(f"line {number}")
-        values = map(unescape_cell, map(str.strip, cells))
+        values = map(str.strip, cells)
+        if "'" in line or not line.isascii():
+            values = map(unescape_cell, values)
         table.append((where, dict(zip_longest(header, values, fillvalue=""))))
     warn_of(f"{file.path}: {rows.EXTRA_CELLS}", joined)
     warn_of(f"{file.path}: quoted captions that seem to hold rows; check their quotes", swallowing)

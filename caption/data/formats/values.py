@@ -6,7 +6,7 @@ import math
 import re
 from contextlib import suppress
 from functools import lru_cache
-from numbers import Real
+from numbers import Integral
 from typing import Any
 
 from caption.data.formats.rows import name_in
@@ -64,8 +64,9 @@ def identifier(value: Any, where: str) -> int | str:
         value = value.get("path")
     if isinstance(value, str) and value.strip():
         return name_in(value)
-    if isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0:
-        return math.floor(value)
+    is_integer = isinstance(value, Integral) and not isinstance(value, bool)
+    if is_integer or (isinstance(value, float) and value.is_integer()):
+        return int(value)
     raise InputError(f"{where} needs an image's name or id, but has {value!r:.60}.")
 
 
