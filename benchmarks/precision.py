@@ -91,7 +91,7 @@ def main(
         click.echo(json.dumps(figures, indent=1))
     else:
         for name, row in figures.items():
-            click.echo(f"{name:16} " + "  ".join(f"{key} {it:.5g}" for key, it in row.items()))
+            click.echo(f"{name:16} " + "  ".join(f"{key} {cell:.5g}" for key, cell in row.items()))
     if far := [name for name, row in figures.items() if not row["least"] >= LEAST_COSINE]:
         raise JobError(f"A region's cosine is below {LEAST_COSINE} in: {', '.join(far)}.")
 

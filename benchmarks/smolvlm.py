@@ -39,7 +39,7 @@ def caption(photos: Sequence[Path], prompt: str, precision: str | None = None) -
     text = processor.apply_chat_template([turn], add_generation_prompt=True)
     images = [[Image.open(photo).convert("RGB")] for photo in photos]
     inputs = processor(text=[text] * len(photos), images=images, return_tensors="pt")
-    stops = [processor.tokenizer.convert_tokens_to_ids(it) for it in (".", "<end_of_utterance>")]
+    stops = [processor.tokenizer.convert_tokens_to_ids(end) for end in (".", "<end_of_utterance>")]
     inputs = inputs.to(model.device, model.dtype)
     tokens = model.generate(**inputs, max_new_tokens=30, eos_token_id=stops)
     answers = processor.batch_decode(
