@@ -51,10 +51,11 @@ class References:
         keys = {self._matched[key].name: key for key in written if key in self._matched}
         comparisons = {}
         for images in self._splits.values():
-            if not (results := {name: written[keys[name]] for name in keys if name in images}):
+            if not (shown := [name for name in keys if name in images]):
                 continue
+            results: dict[Key, str] = {name: written[keys[name]] for name in shown}
             metrics = WITH_REFERENCES[len(images) == 1 :]  # one image's CIDEr is always 0
-            scored = CaptionSet(images[name] for name in results)
+            scored = CaptionSet(images[name] for name in shown)
             unscored = [image for name, image in images.items() if name not in results]
             (evaluation,) = Evaluator(metrics, scored, unscored=unscored).evaluate(results)
             for row in evaluation.per_image():
