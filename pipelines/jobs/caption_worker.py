@@ -68,6 +68,7 @@ class CaptionWork:
         else:
             source = PhotoSource(self.readers, self.weights, hardware, bool(self.boxes), workers)
         writer = CaptionWriter(self.models, hardware.device, hardware.dtype)
+        _ = writer.networks  # packing the weights is part of loading
         scorer = MatchScorer(self.matching, source, hardware) if self.matching else None
         return partial(self._caption, writer, scorer, source.read)
 
