@@ -17,4 +17,4 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Tell whether any device ran out of memory. On a CPU, torch raises a plain `RuntimeError`."""
     words = "can't allocate memory", "out of memory", "bad_alloc", "not enough memory"
     named = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
-    return named or any(it in str(error) for it in words)
+    return named or any(word in str(error) for word in words)

@@ -45,4 +45,4 @@ class _InBlocks(torch.autograd.Function):
 
 def _blocks(logits: Tensor, *others: Tensor) -> Any:
     rows = max(1, _BLOCK // logits.shape[1])
-    return zip(*(it.split(rows) for it in (logits, *others)), strict=True)
+    return zip(*(tensor.split(rows) for tensor in (logits, *others)), strict=True)

@@ -20,6 +20,7 @@ from multiview_core.speed import onednn
 from multiview_core.speed.conversion import Converter, speed_up
 from multiview_core.speed.linear import Int8Linear
 from multiview_core.speed.recognition import Mlp
+from multiview_core.weights.unfilled import unfilled
 
 
 def fast_copy(network: Captioner, widths: Sequence[int], dtype: torch.dtype) -> Captioner:
@@ -81,7 +82,8 @@ class _CaptionerConverter(Converter):
     def _gates(self, lstm: nn.LSTM) -> Callable[[Tensor, Tensor], Tensor]:
         """Join an LSTM's two products into one linear layer."""
         ((input_weight, hidden_weight, input_bias, hidden_bias),) = lstm.all_weights
-        layer = nn.Linear(lstm.input_size + lstm.hidden_size, 4 * lstm.hidden_size, device="meta")
+        with unfilled():
+            layer = nn.Linear(lstm.input_size + lstm.hidden_size, 4 * lstm.hidden_size)
         weight = torch.cat([input_weight, hidden_weight], dim=1)
         layer.load_state_dict({"weight": weight, "bias": input_bias + hidden_bias}, assign=True)
         product = self.linear(layer.requires_grad_(False))

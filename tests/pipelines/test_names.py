@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from multiview_core.errors import InputError
 from pipelines import train
 from pipelines.jobs import training
 from pipelines.models import names as extra_names
+from tests.support import lines, run
 
 WIDTH, CPU = 64, torch.device("cpu")
 SEEN = [first + second for first in ("ka", "lo", "ur", "e", "ti") for second in "bcdfghmnprtw"]
@@ -104,3 +106,11 @@ def test_names_that_lost_their_vectors_are_refused(work, tmp_path):
     (tmp_path / "model.safetensors").symlink_to(work / "run/model.safetensors")
     with pytest.raises(InputError, match="lacks vectors for the 61 names"):
         SavedModel.load(tmp_path, CPU)
+
+
+def test_a_format_3_model_writes_what_it_wrote():
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    flags = "--features", fixtures / "run-v1/features", "--model", fixtures / "model-v3"
+    found = lines(run("caption-images", *flags).stdout)
+    expected = lines(fixtures / "model-v3/expected.jsonl")
+    assert found == [row | {"score": pytest.approx(row["score"], abs=1e-4)} for row in expected]

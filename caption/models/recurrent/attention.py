@@ -38,7 +38,9 @@ class ProjectedMap:
     """[B, steering width]. None without the transformation."""
 
     def of_images(self, images: Tensor) -> "ProjectedMap":
-        return ProjectedMap(*(None if it is None else it[images] for it in vars(self).values()))  # type: ignore[arg-type]
+        return ProjectedMap(
+            *(None if part is None else part[images] for part in vars(self).values())
+        )  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +120,7 @@ class SpatialAttention(nn.Module):
                 window = self.filter(hidden)
                 matrices.insert(0, filter_matrix(window, self.grid, self.filter.form))
         mixing = (
-            reduce(torch.bmm, (it.to(projected.keys.dtype) for it in matrices))
+            reduce(torch.bmm, (matrix.to(projected.keys.dtype) for matrix in matrices))
             if matrices
             else None
         )

@@ -115,11 +115,11 @@ class RecurrentCaptioner(Captioner):
             with torch.no_grad():
                 baseline = self._unroll(projected, words, order, draw=False)[0]
                 theirs, ours = (
-                    F.cross_entropy(it.float(), captions.targets, reduction="none")
-                    for it in (baseline, logits)
+                    F.cross_entropy(scores.float(), captions.targets, reduction="none")
+                    for scores in (baseline, logits)
                 )
             choices = order.join(
-                [it.attended.choice for it in steps if it.attended.choice is not None]
+                [step.attended.choice for step in steps if step.attended.choice is not None]
             )
             losses["attention"] = score_function_loss(choices, theirs - ours, captions)
         # Self-critical training scores its own samples, whose words eq. 11 must not favour.
@@ -141,8 +141,8 @@ class RecurrentCaptioner(Captioner):
                 state = State(*(part[: len(query)] for part in state))
             steps.append(self.step(projected, order.packing(len(query)), query, gates, state, draw))
             state = steps[-1].state
-        hidden = order.join([it.state.hidden for it in steps])
-        return self.predict(words, hidden, order.join([it.code for it in steps])), steps
+        hidden = order.join([step.state.hidden for step in steps])
+        return self.predict(words, hidden, order.join([step.code for step in steps])), steps
 
     def _regularisers(
         self, feature_map: FeatureMap, captions: CaptionBatch, order: Steps, steps: list[Step]
@@ -150,10 +150,10 @@ class RecurrentCaptioner(Captioner):
         """Return the two terms of eq. 14 that β weighs, as means per word."""
         if not self.variational:
             return {}
-        hidden = by_caption(order.join([it.state.hidden for it in steps]), captions)
+        hidden = by_caption(order.join([step.state.hidden for step in steps]), captions)
         previous = F.pad(hidden, (0, 0, 1, -1)).flatten(0, 1)[captions.steps]
-        posteriors = order.join([it.posterior for it in steps if it.posterior is not None])
-        codes = by_caption(order.join([it.code for it in steps]), captions)
+        posteriors = order.join([step.posterior for step in steps if step.posterior is not None])
+        codes = by_caption(order.join([step.code for step in steps]), captions)
         lengths = by_caption(torch.ones_like(captions.steps), captions).sum(dim=1)
         last = hidden[torch.arange(len(hidden), device=hidden.device), lengths - 1]
         summary = torch.cat([last, codes.sum(dim=1) / lengths[:, None]], dim=1)
@@ -172,11 +172,13 @@ class RecurrentCaptioner(Captioner):
             return captions.packing.pad(order.join(parts).float())
 
         # The cubic kernel has negative lobes.
-        weights = F.pad(by_image([it.attended.weights for it in steps]).clamp(min=1e-12), (0, 2))
+        weights = F.pad(
+            by_image([step.attended.weights for step in steps]).clamp(min=1e-12), (0, 2)
+        )
         weights = weights.take_along_dim(feature_map.places[:, None], dim=2)
         maps = {("guided", 0): F.normalize(weights, p=1, dim=2, eps=1e-20)[:, None]}
         if self.looking.moving_key:
-            maps[WINDOW, 0] = by_image([it.attended.corners(self.config.grid) for it in steps])[
+            maps[WINDOW, 0] = by_image([step.attended.corners(self.config.grid) for step in steps])[
                 :, None
             ]
         return maps

@@ -26,8 +26,8 @@ class BidirectionalLstm(nn.Module):
     def forward(self, vectors: Tensor, captions: CaptionBatch, steps: Steps) -> Tensor:
         """Return both directions' states [P, 2 R] for the word vectors [N, T, word width]."""
         ahead, vectors = (
-            it.flatten(0, 1).index_select(0, captions.steps)
-            for it in (self.ahead(vectors), vectors)
+            rows.flatten(0, 1).index_select(0, captions.steps)
+            for rows in (self.ahead(vectors), vectors)
         )
         gates = self.back_input(vectors).float()
         # After `lag` words, only the steps from that position on have more to read.

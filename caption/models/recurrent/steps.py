@@ -46,7 +46,7 @@ class Steps:
         order = np.where(real, places, places[:, :1])[taken]
         restore = np.flatnonzero(real[taken])[places[real].argsort()]
         slots = np.flatnonzero(np.arange(most) < np.array(counts)[:, None])[ranked]
-        indices = [torch.from_numpy(it) for it in (order, restore, slots)]
+        indices = [torch.from_numpy(array) for array in (order, restore, slots)]
         there = to_device(indices, captions.targets.device)
         return cls(taken.sum(axis=1).tolist(), there[0], there[1], there[2], len(counts), most)
 
