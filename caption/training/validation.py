@@ -31,7 +31,7 @@ class Validator:
         """The processes take the batches in turn, and all get the same scores."""
         self.loader, self.processes = loader, processes
         self.images = np.arange(len(loader.corpus))
-        self.cider = CiderD([loader.corpus.references(i) for i in self.images])
+        self.cider = CiderD([loader.corpus.references(i) for i in range(len(self.images))])
 
     def __call__(self, network: Captioner, check_stop: Callable[[], None]) -> dict[str, float]:
         """Return the CIDEr (×100) of beam search, and the references' loss per token."""

@@ -56,11 +56,11 @@ def estimate(experiment: Experiment) -> list[Cost]:
 
 def describe(costs: Sequence[Cost]) -> str:
     total = Cost("Total", sum(cost.seconds for cost in costs), sum(cost.bytes for cost in costs))
-    lines = [
-        f"| {escape_markdown(cost.what)} | {_duration(cost.seconds)} | {filesize.decimal(int(cost.bytes))} |"
-        for cost in (*costs, total)
-    ]
-    return "\n".join(["| Estimate | Time | Disk |", "| --- | --- | --- |", *lines])
+    rows = [("Estimate", "Time", "Disk"), ("---",) * 3]
+    for cost in (*costs, total):
+        disk = filesize.decimal(int(cost.bytes))
+        rows.append((escape_markdown(cost.what), _duration(cost.seconds), disk))
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
 
 
 class _Rehearsal:
@@ -151,7 +151,7 @@ class _Rehearsal:
         """Return the preset that the whole of the training photos would get."""
         if options.init:
             return "finetune"
-        on_gpu = Hardware.choose(self.steps.device).device.type == "cuda"
+        on_gpu = Hardware.choose(self.steps.device, self.steps.precision).device.type == "cuda"
         return choose_preset(ARCHITECTURES[options.check()](), len(self.training), on_gpu)[0]
 
     def _sample(self) -> list[str]:

@@ -96,7 +96,7 @@ class _PlanLoader(yaml.SafeLoader):
 
 
 for _kind in ("bool", "int", "float", "timestamp"):
-    _PlanLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", _PlanLoader.construct_yaml_str)
+    _PlanLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
 
 
 def read_plan(name: Path) -> ExperimentPlan:
@@ -174,7 +174,7 @@ class _PlanReader:
         return self._trained_row(name, content)
 
     def _trained_row(self, name: str, own: dict[str, Any]) -> Row:
-        keys = self.content | own
+        keys = {**self.content, **own}
         settings = {
             **_mapping(self.content.get("settings"), "settings"),
             **_mapping(own.get("settings"), "settings"),
@@ -195,7 +195,9 @@ class _PlanReader:
         chosen = options.chosen()
         if "seed" in chosen and len(self.seeds) > 1:
             raise InputError("The setting seed conflicts with the plan's seeds.")
-        start = parent.need if parent else options.init and StoreNeed.of_model(options.init)
+        start = parent.need if parent else None
+        if options.init and not parent:
+            start = StoreNeed.of_model(options.init)
         self.architectures[name] = options.check(self.architectures.get(str(init)))
         trained_parent = parent if parent and parent.training else None
         return Row(name, self._need(chosen, start), options, trained_parent)

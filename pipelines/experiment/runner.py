@@ -57,9 +57,10 @@ class Experiment:
     def run(self) -> Table:
         """Train, caption and score every row and seed, from stores that are filled."""
         results: dict[tuple[Row, str | None], list[Path]] = {}
+        phases: list[str | None] = [*self.plan.phases] or [None]
         for row in self.plan.rows:
             for seed in self.plan.seeds:
-                for phase in self.plan.phases or [None]:
+                for phase in phases:
                     if path := self._caption(row, seed, phase):
                         results.setdefault((row, phase), []).append(path)
         for submission in self.plan.submissions:

@@ -48,7 +48,7 @@ def fetch_glove() -> Path:
 class TrainingOptions:
     """`caption-train`'s flags of the same names. `settings` is its `--set`."""
 
-    config: PathName | None = None
+    config: str | Path | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     init: Path | None = None
     glove: Path | None = None
@@ -65,7 +65,7 @@ class TrainingOptions:
         """Return the `preset` and the settings that `config` and `settings` name."""
         from caption.training.settings import read_config
 
-        preset, in_file = read_config(self.config and Path(self.config))
+        preset, in_file = read_config(self.config)
         return {"preset": preset, **in_file, **self.settings}
 
     def check(self, architecture: str | None = None) -> str:
@@ -116,7 +116,7 @@ def train(
     require_type(Mapping | None, "a dict", settings=settings)
     require_type(str | None, "a name", precision=precision, device=device)
     options = TrainingOptions(
-        config=config,
+        config=Path(config) if config else None,
         settings={str(name): value for name, value in (settings or {}).items()},
         init=None if init is None else Path(init),
         glove=None if glove is None else Path(glove),
@@ -148,14 +148,15 @@ def run_training(
 
     with process_group(several) as processes:
         with processes.sync_errors():
+            start = options.initial_model
             request = TrainingRequest(
                 features,
                 _or_default(captions, options.text),
                 out,
-                config=options.config and Path(options.config),
+                config=options.config,
                 settings=options.settings,
-                init=options.initial_model,
-                init_name=options.initial_model and short_name(options.initial_model),
+                init=start,
+                init_name=short_name(start) if start else None,
                 glove=options.glove,
                 text=options.text,
                 names=options.names,

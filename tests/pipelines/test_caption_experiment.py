@@ -125,6 +125,15 @@ def test_a_faulty_plan_is_refused_before_anything_is_written(changes, message):
     assert not Path("work").exists()
 
 
+def test_a_dry_run_on_a_store_finds_what_only_training_would():
+    rows = {"first": {"self_critical_epochs": 1}, "longer": {"init": "first"}}
+    shown = experiment("--dry-run", config=None, rows=rows).stdout
+    assert re.findall(r"^\| (\w+) \| \d", shown, re.M) == [*rows, "Scoring", "Total"]
+    rows["longer"]["width"] = 32
+    assert "cannot change" in experiment("--dry-run", rows=rows, status=2).stderr
+    assert not Path("work").exists()
+
+
 def test_a_rows_name_is_read_as_typed_and_may_not_come_twice():
     (plan := Path("study/plan.yaml")).write_text(PLAN + "  no: {}\n  1.10: {init: no}\n")
     *_, first, second = read_plan(plan).rows

@@ -101,6 +101,7 @@ def alter(shard):
 def delete_with_index(shard):
     shard.unlink()
     shard.with_suffix(".index").unlink()
+    (shard.parents[2] / "inventory" / shard.parent.name / f"{shard.stem}.entry").unlink()
 
 
 @pytest.mark.parametrize(
