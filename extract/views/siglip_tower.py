@@ -89,9 +89,10 @@ class SelfAttention(nn.Module):
 
     def forward(self, x: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the output and the keys, both [B, T, W]."""
-        queries, keys, values = self.q_proj(x), self.k_proj(x), self.v_proj(x)
-        heads = (t.unflatten(2, (self.heads, -1)).transpose(1, 2) for t in (queries, keys, values))
-        attended = F.scaled_dot_product_attention(*heads, attn_mask=bias)
+        keys = self.k_proj(x)
+        projected = self.q_proj(x), keys, self.v_proj(x)
+        q, k, v = (t.unflatten(2, (self.heads, -1)).transpose(1, 2) for t in projected)
+        attended = F.scaled_dot_product_attention(q, k, v, attn_mask=bias)
         return self.out_proj(attended.transpose(1, 2).flatten(2)), keys
 
 

@@ -113,7 +113,7 @@ def _parse(path: Path, file: BinaryIO) -> Any:
         raise InputError(f"{path} is a Git LFS pointer, not a checkpoint. Run `git lfs pull`.")
     if not head.startswith(_ZIP_MAGIC) and _LEGACY_MAGIC not in head[:32]:
         return _ArrayUnpickler(file, encoding="latin1").load()
-    stand_ins = [(kind, name) for name, kind in _NUMPY.items()]
+    stand_ins: list[Any] = [(kind, name) for name, kind in _NUMPY.items()]
     # torch.load remarks on files that it then either reads or refuses with an error.
     with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(action="ignore"):
         return torch.load(file, map_location="cpu", weights_only=True)
