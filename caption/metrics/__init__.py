@@ -11,7 +11,7 @@ from caption.metrics.cider import CiderD
 from caption.metrics.statistics import Statistic
 from multiview_core.errors import InputError
 
-__all__ = ["MATCH", "METRICS", "choose", "measure", "score"]
+__all__ = ["MATCH", "METRICS", "choose", "measure"]
 
 log = logging.getLogger(__name__)
 
@@ -39,20 +39,13 @@ def choose(names: Sequence[str] | None = None) -> list[str]:
     return list(dict.fromkeys(spelling[name.lower()] for name in names))
 
 
-def score(
-    candidates: Sequence[Words], references: Sequence[Sequence[Words]], metrics: Sequence[str]
-) -> dict[str, float]:
-    """Score one candidate per image, where `references[i]` belong to image i."""
-    return {name: it.score for name, it in measure(candidates, references, metrics).items()}
-
-
 def measure(
     candidates: Sequence[Words],
     references: Sequence[Sequence[Words]],
     metrics: Sequence[str],
     unscored: Sequence[Sequence[Words]] = (),
 ) -> dict[str, Statistic]:
-    """Do as `score` does, but keep each image's part in each score.
+    """Score one candidate per image, where `references[i]` belong to image i.
 
     The references of `unscored` images only count when CIDEr weighs words by their rarity.
     """

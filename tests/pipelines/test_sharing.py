@@ -54,7 +54,7 @@ def test_the_card_describes_the_run_and_an_edited_one_is_kept(trained, tmp_path)
 
     run("caption-train", "--overwrite", *sets(epochs=1))
     card = Path("run/README.md").read_text()
-    assert "at epoch 1 " in card
+    assert "at epoch 1," in card
     Path("run/README.md").write_text(mine := card.replace("An image captioner", "Mine"))
     assert "Keeping your own" in run("caption-train", "--overwrite", *sets(epochs=2)).stderr
     assert Path("run/README.md").read_text() == mine

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from caption.metrics import METRICS, choose, measure, meteor, score
+from caption.metrics import METRICS, choose, measure, meteor
 from caption.text.scoring import tokenize
 from multiview_core.errors import InputError, JobError
 from tests.caption.coco_oracle import coco_scores, java
@@ -17,6 +17,10 @@ REFERENCES = [
 ]
 WORDS = [tokenize(text) for text in CANDIDATES]
 REFERENCE_WORDS = [[tokenize(text) for text in image] for image in REFERENCES]
+
+
+def score(*arguments):
+    return {name: statistic.score for name, statistic in measure(*arguments).items()}
 
 
 @pytest.fixture
