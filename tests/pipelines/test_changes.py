@@ -236,3 +236,12 @@ def test_excluded_photos_are_neither_extracted_nor_captioned():
     run("extract-features", *SIZES, "--exclude", "[ab].*", "--exclude", "e*")
     assert FeatureStore("features").keys() == ["c.bmp", "d.bmp"]
     assert len(lines(run("caption-images", "--exclude", "[ab].*").stdout)) == 3
+
+
+@pytest.mark.parametrize("source", [(), ("--features", "features")])
+def test_a_coco_list_without_annotations_selects_photos_and_gives_their_ids(source):
+    run("extract-features", *SIZES)
+    images = [{"id": number, "file_name": name} for number, name in enumerate(NAMES[2:])]
+    Path("image_info.json").write_text(json.dumps({"images": images}))
+    run("caption-images", *source, "--captions", "image_info.json", "--out", "out.json")
+    assert read_results(Path("out.json")) == dict(enumerate(row["caption"] for row in fresh()[2:]))

@@ -64,7 +64,7 @@ def test_extraction_resumes_and_redoes_only_a_changed_member(offline_views, tmp_
     write_tar(tar, reversed(images.items()))
     os.utime(tar, (1, 1))
     said = extract().stderr
-    assert "Extracted 1 images" in said and "replace them: 'a.tar/1.bmp'" in said
+    assert "Extracted 1 images" in said and "photos again: 'a.tar/1.bmp'" in said
     assert "Extracted 0 images" in extract().stderr
 
 
