@@ -5,7 +5,6 @@ from pathlib import Path
 
 import torch
 
-from caption.metrics.evaluation import log_gain
 from caption.metrics.statistics import Difference, Statistic
 from caption.saving.saved_model import SavedModel
 from caption.training.distributed import ProcessGroup
@@ -16,8 +15,8 @@ from multiview_core.files.atomic import write_json
 from multiview_core.files.text import read_json
 
 
-def report_gain(run: Path, start: Path, validation: Loader, processes: ProcessGroup) -> None:
-    """Log the finished run's gain over the model `start`, which is measured once and kept."""
+def measure_gain(run: Path, start: Path, validation: Loader, processes: ProcessGroup) -> Difference:
+    """Return the finished run's gain over the model `start`, which is measured once and kept."""
     path = run / GAIN_NAME
 
     def measure(folder: Path) -> Statistic:
@@ -28,5 +27,4 @@ def report_gain(run: Path, start: Path, validation: Loader, processes: ProcessGr
     if not processes.run_on_rank_zero(path.exists):
         measured = Difference.between(measure(run), measure(start))
         processes.run_on_rank_zero(lambda: write_json(path, asdict(measured)))
-    gain = Difference(**processes.run_on_rank_zero(lambda: read_json(path)))
-    log_gain(gain, len(validation.corpus), "val")
+    return Difference(**processes.run_on_rank_zero(lambda: read_json(path)))

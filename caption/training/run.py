@@ -11,8 +11,9 @@ from typing import Any
 import torch
 
 from caption.inference.device_check import check_device
+from caption.metrics.evaluation import log_gain
 from caption.training.distributed import ProcessGroup
-from caption.training.gain import report_gain
+from caption.training.gain import measure_gain
 from caption.training.model_card import write_card
 from caption.training.planning import Plan, Suppliers, TrainingRequest, plan_run
 from caption.training.run_folder import (
@@ -61,12 +62,15 @@ def train(
         trainer, started = Trainer(plan, folder, dtype, processes), time.monotonic()
         best = trainer.run().best
         assert best is not None
-        processes.run_on_rank_zero(lambda: out.settle(folder))
-        processes.run_on_rank_zero(lambda: write_card(out.path, plan, best, request.init_name))
-        _summarise(trainer, best, time.monotonic() - started, request.out)
+        seconds, gain = time.monotonic() - started, None
         if request.init:
             with autocast(device, dtype):
-                report_gain(request.out, request.init, plan.validation, processes)
+                gain = measure_gain(folder.path, request.init, plan.validation, processes)
+        processes.run_on_rank_zero(lambda: out.settle(folder))
+        processes.run_on_rank_zero(lambda: write_card(out.path, plan, best, request.init_name))
+    _summarise(trainer, best, seconds, request.out)
+    if gain:
+        log_gain(gain, len(plan.validation.corpus), "val")
     return best
 
 

@@ -77,6 +77,16 @@ def test_two_processes_match_one_in_both_phases(outcomes, name):
     assert_same_run(name, "one", ROUNDING)
 
 
+def test_two_processes_measure_the_gain_of_fine_tuning(outcomes):
+    assert [rank["status"] for rank in outcomes["tuned"]] == [0, 0]
+    before, after = (
+        max(line["CIDEr"] for line in lines(Path(name, "metrics.jsonl")))
+        for name in ("one", "tuned")
+    )
+    gain = json.loads(Path("tuned/gain.json").read_text())
+    assert gain["difference"] == pytest.approx(after - before, abs=1)
+
+
 def test_accumulation_matches_none(outcomes):
     train("passes", *sets(accumulation=4))
     assert_same_run("passes", "one", ROUNDING)

@@ -49,6 +49,7 @@ if __name__ == "__main__":
     train("two")
     train("accumulated", *sets(accumulation=3, checkpoint_seconds=0))
     train("begun-by-one")
+    train("tuned", "--init", "one", *sets(epochs=1, self_critical_epochs=0))
     train("fp16", "--precision", "fp16", *sets(accumulation=2))
     train("stopped", on=1, fault=after_step(14, terminate))
     train("stopped-validating", on=1, fault=patch.object(Validator, "__call__", terminated))
