@@ -4,8 +4,8 @@ import csv
 from pathlib import Path
 
 import pytest
-from tests.pipelines.test_names import UNSEEN, work  # noqa: F401
 
+from tests.pipelines.test_names import UNSEEN, work  # noqa: F401
 from tests.support import lines, run
 
 
