@@ -104,7 +104,8 @@ class Int8Conv:
     """
 
     def __init__(self, source: Conv) -> None:
-        self.scales = source.weight.abs().amax((1, 2, 3)).clamp(min=_TINY) / 127
+        largest = source.weight.abs().amax((1, 2, 3)).clamp(min=_TINY)
+        self.scales = largest / onednn.largest_int8_weight()
         levels = source.weight / self.scales[:, None, None, None]
         self.weight = self.packed = levels.round_().to(torch.int8).contiguous()
         self.bias, self.geometry, self.relu = source.bias, source.geometry, source.relu

@@ -34,7 +34,7 @@ class Hardware:
         if asked == "int8" and not (chosen.type == "cpu" and onednn.has_int8()):
             lack = "this one lacks them" if chosen.type == "cpu" else f"the device is {chosen.type}"
             raise InputError(
-                f"int8 needs a CPU with AVX-512 VNNI instructions, and {lack}. "
+                f"int8 needs an x86 CPU with AVX2 instructions, and {lack}. "
                 f"Use --precision {default}."
             )
         return cls(chosen, DTYPES[asked or default], default_precision=asked is None)

@@ -43,8 +43,8 @@ def has_fast_bf16() -> bool:
 
 
 def has_int8() -> bool:
-    """Whether the CPU has VNNI. Without it, int8 sums saturate and are hardly faster than fp32."""
-    return _has("vnni") and supports(torch.int8)
+    """Whether int8 beats fp32 here. AVX2 doubles the matrix rate, and VNNI doubles it again."""
+    return _has("avx2") and supports(torch.int8)
 
 
 def float_type(dtype: torch.dtype) -> torch.dtype:

@@ -64,7 +64,7 @@ def test_int8_is_refused_where_it_is_not_fast(monkeypatch):
     with pytest.raises(InputError, match=r"the device is mps\. Use --precision fp32"):
         choose_precision("int8", "mps")
     monkeypatch.setattr(onednn, "has_int8", lambda: False)
-    with pytest.raises(InputError, match="VNNI instructions, and this one lacks them"):
+    with pytest.raises(InputError, match="AVX2 instructions, and this one lacks them"):
         choose_precision("int8", "cpu")
 
 
@@ -72,7 +72,7 @@ def test_int8_is_refused_where_it_is_not_fast(monkeypatch):
 def test_the_probes_agree_with_the_kernel():
     flags = Path("/proc/cpuinfo").read_text().split()
     assert onednn.has_bf16() == bool({"avx512_bf16", "bf16"}.intersection(flags))
-    assert onednn.has_int8() == ("avx512_vnni" in flags)
+    assert onednn.has_int8() == ("avx2" in flags)
 
 
 @pytest.fixture
@@ -117,13 +117,14 @@ def test_the_papers_detectors_stay_in_fp32_unless_asked(extract, monkeypatch):
     assert types == default + asked + default * 3 + asked * 3
 
 
-def test_int8_is_for_detectors_and_ignores_the_other_images(extract):
+def test_int8_is_for_detectors_and_ignores_the_other_images(extract, monkeypatch):
     if not onednn.has_int8():
-        pytest.skip("needs VNNI")
-    assert "r18 runs in bfloat16" in extract("--precision", "int8").stderr
+        pytest.skip("needs AVX2")
+    monkeypatch.setattr(onednn, "has_fast_bf16", lambda: False)
+    assert "r18 runs in float32" in extract("--precision", "int8").stderr
     extract("images/scene-002.png", "--precision", "int8", "--out", "alone")
-    assert recorded("features") == ["int8", "bfloat16"]
-    together, alone = (FeatureStore(it).read("scene-002.png") for it in ("features", "alone"))
+    assert recorded("features") == ["int8", "float32"]
+    together, alone = (FeatureStore(path).read("scene-002.png") for path in ("features", "alone"))
     assert np.array_equal(together.regions.features, alone.regions.features)
 
 

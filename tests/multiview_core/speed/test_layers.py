@@ -85,13 +85,17 @@ def test_an_int8_row_is_close_and_ignores_the_other_rows(after_relu):
 def test_int8_does_not_overflow_without_vnni():
     program = """if True:
         import torch
+        from multiview_core.speed.convolution import Conv, Int8Conv
         from multiview_core.speed.linear import Int8Linear
         layer = torch.nn.Linear(64, 32, bias=False).requires_grad_(False)
         layer.weight.fill_(1)
-        print(Int8Linear(layer, torch.float32, 8)(torch.ones(8, 64)).mean().item())"""
+        print(Int8Linear(layer, torch.float32, 8)(torch.ones(8, 64)).mean().item())
+        conv = torch.nn.Conv2d(64, 32, 1, bias=False).requires_grad_(False)
+        conv.weight.fill_(1)
+        print(Int8Conv(Conv.of(conv))(torch.ones(1, 64, 4, 4)).float().mean().item())"""
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     printed = subprocess.check_output([sys.executable, "-c", program], env=environment)
-    assert float(printed) == pytest.approx(64, rel=1e-4)
+    assert list(map(float, printed.split())) == pytest.approx([64, 64], rel=1e-4)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32], indirect=True)
