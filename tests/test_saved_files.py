@@ -51,7 +51,7 @@ def test_totals_and_fences_are_no_results(save, caplog):
 
 
 def test_a_result_above_the_limit_is_refused(save):
-    with pytest.raises(InputError, match="record 1 has a caption of 20,001 characters"):
+    with pytest.raises(InputError, match="above the limit of 20,000 characters"):
         read_results(save(json.dumps({"image": "a.jpg", "caption": "a" * 20_001})))
 
 

@@ -2,28 +2,17 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
-from caption.data.splits import HashSplit, split_named
+from caption.data.formats.records import CaptionedImage, split_named
+from caption.data.splits import members_among, split_by_hash
 from multiview_core.errors import InputError
-from multiview_core.files.keys import coco_id, match_keys, show_keys
+from multiview_core.files.keys import Key, coco_id, match_keys, show_keys
 
 log = logging.getLogger(__name__)
 
-Key = TypeVar("Key", bound=str | int)
-
 UNLISTED = "unlisted"
 """This is the split of an image that a list of the training images leaves out."""
-
-
-@dataclass(frozen=True, slots=True)
-class CaptionedImage:
-    name: str  # as the caption file names it
-    id: int | str  # COCO's id with its type kept, else the name
-    captions: tuple[str, ...]  # untokenized; none in a mere list of images
-    split: str | None  # "train", "val" or "test", where the files say
 
 
 class CaptionSet:
@@ -43,12 +32,9 @@ class CaptionSet:
                 f"{show_keys(wanted)}. Check that --captions belongs to these images, and "
                 "that the right column is read (--image-column)."
             )
-        if report and (count := len(self.images) - len(matched)):
-            used = {image.name for image in matched.values()}
-            names = show_keys(image.name for image in self.images if image.name not in used)
-            log.info(
-                "Captioned images with no match: %d of %d (%s)", count, len(self.images), names
-            )
+        if report and (unused := sorted({*self.images} - {*matched.values()})):
+            names, total = show_keys(image.name for image in unused), len(self.images)
+            log.info("Captioned images with no match: %d of %d (%s)", len(unused), total, names)
         if report and (count := len(wanted) - len(matched)):
             names = show_keys(key for key in wanted if key not in matched)
             log.warning("Images with no caption: %d of %d (%s)", count, len(wanted), names)
@@ -60,12 +46,18 @@ class CaptionSet:
         members = self._named(split)
         if "val" not in self._given:
             names = {image.name for image in matched.values()}
-            members = (members - self._hashed.names) | self._hashed.select(names, split)
+            members = (members - self._hashed.keys()) | members_among(self._hashed, names, split)
         elif split == "train":
             members |= self._named(None)
         keys = [key for key, image in matched.items() if image.name in members]
         if not keys:
-            raise InputError(self._explain_empty(split, matched))
+            given = f"only {' and '.join(sorted(self._given))}" if self._given else "no split"
+            raise InputError(
+                f"The {split} split is empty. The captions give {given}, and put "
+                f"{show_keys(sorted(self._named(split)))} in {split}; the {len(matched)} matched "
+                f"images are {show_keys(matched)}. Add images, or name some as {split} in a split "
+                "column or list."
+            )
         return sorted(keys, key=lambda key: (isinstance(key, str), key))
 
     def pair(self, keys: list[Key]) -> dict[Key, CaptionedImage]:
@@ -90,14 +82,12 @@ class CaptionSet:
             offer(key, ids.get(str(key)))
         most = min(len(keys), len(by_name))
         if len(found) < most:
-            alike = match_keys(keys, by_name)
-            for key in keys:
-                if key in alike and str(key) not in ids:
-                    offer(key, by_name[alike[key]])
+            for key, name in match_keys(keys, by_name).items():
+                offer(key, None if str(key) in ids else by_name[name])
         if ids and len(found) < most:  # a COCO file name for an image that was renamed
-            alike = match_keys((key for key in keys if coco_id(str(key)) is not None), ids)
-            for key in keys:
-                if key in alike and (other := ids[alike[key]]) and coco_id(other.name) is None:
+            coco_keys = (key for key in keys if coco_id(str(key)) is not None)
+            for key, id in match_keys(coco_keys, ids).items():
+                if (other := ids[id]) and coco_id(other.name) is None:
                     offer(key, other)
         return {key: found[key] for key in keys if key in found}
 
@@ -109,26 +99,11 @@ class CaptionSet:
         return {image.name for image in self.images if image.split == split}
 
     @cached_property
-    def _hashed(self) -> HashSplit:
+    def _hashed(self) -> dict[str, str]:
         """Split the images that have no split or, if most have one, the training images too."""
         unsplit, training = self._named(None), self._named("train")
         if len(unsplit) > len(training) and "test" not in self._given:
             log.info("Splitting the images that have no split about 90/5/5, by their names.")
-            return HashSplit(unsplit, with_test=True)
+            return split_by_hash(unsplit, with_test=True)
         log.info("The captions give no val split: holding out about 5% of train, by name.")
-        return HashSplit(unsplit | training, with_test=False)
-
-    def _explain_empty(self, split: str, matched: Mapping[Key, CaptionedImage]) -> str:
-        images = f"the {len(matched)} matched images are {show_keys(matched)}"
-        if split in self._given:
-            listed = show_keys(image.name for image in self.images if image.split == split)
-            return (
-                f"The {split} split is empty: the captions put {listed} in it, but {images}. "
-                "Add that split's images, or choose another split."
-            )
-        given = f"only {' and '.join(sorted(self._given))}" if self._given else "no split"
-        return (
-            f"The {split} split is empty: the captions, for "
-            f"{show_keys(image.name for image in self.images)}, give {given}, and {images}. "
-            f"Add images, or name some as {split} in a split column or list."
-        )
+        return split_by_hash(unsplit | training, with_test=False)

@@ -2,23 +2,20 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
-from caption.data.formats import read_file, sidecars
+from caption.data.formats import read_file, records, sidecars
 from caption.data.formats.columns import ReadOptions
-from caption.data.formats.parquet import read_parquet
-from caption.data.formats.records import CaptionRecord, NotCaptionsError, ParsedFile, warn_of
-from caption.data.formats.rows import names_images
-from caption.data.formats.split_names import SPLITS, split_in_name
-from caption.data.formats.webdataset import read_tar
+from caption.data.formats.records import SPLITS, CaptionFile, NotCaptionsError, ParsedFile, warn_of
 from multiview_core.errors import InputError
-from multiview_core.files.keys import show_keys
+from multiview_core.files.keys import IMAGE_SUFFIX, show_keys
 from multiview_core.files.parquet import is_parquet_name
+from multiview_core.files.paths import walk_files
 from multiview_core.files.tars import is_tar_name
 from multiview_core.files.text import read_text
-from multiview_core.files.walking import walk_files
 from multiview_core.jobs.skipped import SKIPPED_NAME
 
 log = logging.getLogger(__name__)
@@ -27,6 +24,8 @@ METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 _SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".token")
 # What ships beside the captions of COCO and Flickr8k: huge, or the same captions lemmatized.
 _COMPANIONS = re.compile(r"(instances|person_keypoints)_.*\.json|.*\.lemma\.token\.txt")
+# A line or a cell that ends in an image's name marks a table, as no mere caption does.
+_IMAGE_CELL = re.compile(IMAGE_SUFFIX + r'(#\d+)?"? *([\t,;|]|$)', re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass
@@ -42,8 +41,7 @@ class Folder:
         """Read the folder's split lists, and the one kind of captions that it is taken to hold."""
         files = visible_files(self.path)
         paired = set(sidecars.pair_sidecars(files).values())
-        candidates = [file for file in files if _is_candidate(file) and file not in paired]
-        top = self._read_each(candidates, lambda file: read_file(self.path / file, self.options))
+        top = self._read_each(file for file in files if _is_candidate(file) and file not in paired)
         lists = [parsed for parsed in top if parsed.kind == "split list"]
         chosen = self._choose(files, top)
         if not chosen and not lists:
@@ -54,17 +52,28 @@ class Folder:
             )
         if self.passed:
             log.info("%s: files with no captions: %s", self.path, show_keys(self.passed))
+        if chosen and all(record.split for parsed in chosen for record in parsed.records):
+            names = [parsed.path.name for parsed in lists]
+            warn_of(f"{self.path}: the captions give every split. Split lists passed over", names)
+            return chosen
         return chosen + lists
 
-    def read_placed(self, file: str) -> ParsedFile:
-        """Read a metadata file or a shard, whose images are named by its place in the folder."""
+    def split_lists(self) -> list[ParsedFile]:
+        """Read only the split lists at the folder's top."""
+        texts = sorted(self.path.glob("[!.]*.txt"))
+        top = self._read_each(text.name for text in texts if records.split_in_name(text.stem))
+        if lists := [parsed for parsed in top if parsed.kind == "split list"]:
+            log.info("Using the split lists %s.", ", ".join(str(parsed.path) for parsed in lists))
+        return lists
+
+    def read_file(self, file: str) -> ParsedFile:
+        """Read one file. The images of a metadata file or a shard are named by its place."""
         key, path = self.prefix + file, self.path / file
-        if path.name in METADATA:
-            parsed, place = read_file(path, self.options), key.removesuffix(path.name)
+        place = key.removesuffix(path.name) if path.name in METADATA else ""
+        parsed = read_file(CaptionFile(path, self.options, key.removeprefix(place)))
+        if place:
             parsed.records = [record.renamed(place + record.name) for record in parsed.records]
-        else:
-            parsed = (read_parquet if is_parquet_name(file) else read_tar)(path, self.options, key)
-        parsed.named_split = _folder_split(key) or split_in_name(path.stem)
+        parsed.named_split = _folder_split(key) or records.split_in_name(path.stem)
         return parsed
 
     def _choose(self, files: list[str], top: list[ParsedFile]) -> list[ParsedFile]:
@@ -74,10 +83,10 @@ class Folder:
         passing_over = f"{self.path} holds captions in more than one form. Files passed over"
         if metadata := [file for file in files if file.rpartition("/")[2] in METADATA]:
             warn_of(passing_over, [*pairs.values(), *(parsed.path.name for parsed in tables)])
-            return [self.read_placed(file) for file in metadata]
+            return list(map(self.read_file, metadata))
         # img2dataset writes a Parquet file beside each tar, with the same captions.
         shards = list(filter(is_tar_name, files)) or list(filter(is_parquet_name, files))
-        tars = self._read_each(shards, self.read_placed)
+        tars = self._read_each(shards)
         in_tables = {record.name for parsed in tables for record in parsed.records}
         if tables and len(in_tables) >= len(pairs) + sum(len(tar.records) for tar in tars):
             warn_of(passing_over, [*pairs.values(), *(tar.path.name for tar in tars)])
@@ -89,13 +98,11 @@ class Folder:
             log.warning("Left out: %s", self.passed[file])
         return self._read_sidecars(pairs) + tars
 
-    def _read_each(
-        self, files: Iterable[str], read: Callable[[str], ParsedFile]
-    ) -> list[ParsedFile]:
+    def _read_each(self, files: Iterable[str]) -> list[ParsedFile]:
         found = []
         for file in files:
             try:
-                found.append(read(file))
+                found.append(self.read_file(file))
             except NotCaptionsError as error:
                 self.passed[file] = str(error)
         return found
@@ -105,22 +112,18 @@ class Folder:
         listed = {parsed.path.name for parsed in top}
         pairs = sidecars.by_stem(file for file in files if file not in listed)
         texts = (read_text(self.path / file, self.options.encoding) for file in pairs.values())
-        if len(pairs) < 2 or any(map(names_images, texts)):
+        if len(pairs) < 2 or any(map(_IMAGE_CELL.search, texts)):
             return {}
-        for file in pairs.values():
-            self.passed.pop(file, None)
+        self.passed.clear()
         return pairs
 
     def _read_sidecars(self, pairs: dict[str, str]) -> list[ParsedFile]:
-        by_split: dict[str | None, list[CaptionRecord]] = {}
-        for record in sidecars.read_sidecars(self.path, pairs, self.options):
-            name = self.prefix + record.name
-            by_split.setdefault(_folder_split(name), []).append(record.renamed(name))
-        are_splits = None not in by_split  # beside cat/ and dog/, train/ is no split
-        return [
-            ParsedFile(self.path, records, named_split=split if are_splits else None)
-            for split, records in by_split.items()
-        ]
+        found = sidecars.read_sidecars(self.path, pairs, self.options)
+        found = [record.renamed(self.prefix + record.name) for record in found]
+        if not all(_folder_split(record.name) for record in found):  # beside cat/, train/ is none
+            return [ParsedFile(self.path, found)]
+        groups = groupby(found, lambda record: _folder_split(record.name))
+        return [ParsedFile(self.path, list(group), named_split=split) for split, group in groups]
 
 
 def visible_files(folder: Path) -> list[str]:

@@ -2,12 +2,12 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from caption.data.caption_set import UNLISTED, CaptionedImage, CaptionSet
-from caption.data.formats.parquet import CHECKSUM
-from caption.data.formats.records import MAX_CAPTION_CHARACTERS, ParsedFile, refuse_markers, warn_of
+from caption.data.caption_set import UNLISTED, CaptionSet
+from caption.data.formats import records
+from caption.data.formats.records import CaptionedImage, ParsedFile, warn_of
+from caption.data.formats.shards import CHECKSUM
 from multiview_core.errors import InputError
 from multiview_core.files.keys import show_keys
 
@@ -15,34 +15,26 @@ log = logging.getLogger(__name__)
 
 _MISSING = {"nan", "NaN", "NULL", "#N/A"}  # how pandas, databases and spreadsheets write no value
 
-
-@dataclass(slots=True)
-class _Draft:
-    id: int | str
-    captions: list[str] = field(default_factory=list)
-    split: str | None = None
-    split_from: Path | None = None
+_Images = dict[str, CaptionedImage]  # by name, and as yet without their captions
 
 
 def join_files(files: list[ParsedFile]) -> list[CaptionedImage]:
     """Return the images that have a usable caption, or all of them if the files are only lists."""
     if all(file.kind.endswith("list") for file in files):
-        listed = _gather(files).items()
-        return [CaptionedImage(name, draft.id, (), draft.split) for name, draft in listed]
+        return list(_gather_images(files).values())
     lists = [file for file in files if file.kind == "split list"]
     files = [file for file in files if file.kind != "split list"]
     _name_copies_alike(files)
-    drafts = _gather(files)
-    training = {name for file in lists for name in _apply_list(file, drafts)}
-    _split_by_file(files, drafts, training)
-    images = [
-        CaptionedImage(name, draft.id, tuple(draft.captions), draft.split)
-        for name, draft in drafts.items()
-        if draft.captions
-    ]
-    if images:
-        _report(images, [name for name, draft in drafts.items() if not draft.captions])
-    return images
+    images = _gather_images(files)
+    captions = _gather_captions(files, images)
+    training = {name for file in lists for name in _apply_list(file, images)}
+    _split_by_file(files, images, training)
+    uncaptioned = [name for name in images if not captions[name]]
+    warn_of("Images named without a usable caption, left out", uncaptioned)
+    joined = [images[n]._replace(captions=tuple(texts)) for n, texts in captions.items() if texts]
+    if joined:
+        _report(joined)
+    return joined
 
 
 def _name_copies_alike(files: list[ParsedFile]) -> None:
@@ -55,66 +47,71 @@ def _name_copies_alike(files: list[ParsedFile]) -> None:
                 file.records[at] = record.renamed(name)
 
 
-def _gather(files: list[ParsedFile]) -> dict[str, _Draft]:
-    drafts: dict[str, _Draft] = {}
-    empty, long, repeated = [], [], []
+def _gather_images(files: list[ParsedFile]) -> _Images:
+    images: _Images = {}
     for file in files:
-        refuse_markers((text for record in file.records for text in record.captions), file.path)
-        earlier: dict[str, int] = {}  # how many captions an image has from other files
         for record in file.records:
-            draft = drafts.get(record.name) or drafts.setdefault(record.name, _Draft(record.name))
-            if record.id is not None and draft.id == record.name:
-                draft.id = record.id
-            _assign(record.name, draft, record.split, file.path)
-            known = draft.captions[: earlier.setdefault(record.name, len(draft.captions))]
+            image = images.setdefault(record.name, CaptionedImage(record.name, record.id))
+            if image.id == image.name != record.id:
+                images[image.name] = image._replace(id=record.id)
+            _assign(images, record.name, record.split, file.path)
+    return images
+
+
+def _gather_captions(files: list[ParsedFile], names: _Images) -> dict[str, list[str]]:
+    captions: dict[str, list[str]] = {name: [] for name in names}
+    empty, long, repeated, limit = [], [], [], records.MAX_CAPTION_CHARACTERS
+    for file in files:
+        records.refuse_markers(file.records, file.path)
+        earlier = {record.name: tuple(captions[record.name]) for record in file.records}
+        for record in file.records:
             for caption in map(str.strip, record.captions):
-                if len(caption) > MAX_CAPTION_CHARACTERS:
+                if len(caption) > limit:
                     long.append(record.name)
                 elif caption in _MISSING or not any(map(str.isalnum, caption)):
                     empty.append(record.name)
-                elif caption in known:
+                elif caption in earlier[record.name]:
                     repeated.append(record.name)
                 else:
-                    draft.captions.append(caption)
+                    captions[record.name].append(caption)
     warn_of("Captions that are empty or only punctuation, left out", empty)
-    warn_of(f"Captions above the limit of {MAX_CAPTION_CHARACTERS:,} characters, left out", long)
+    warn_of(f"Captions above the limit of {limit:,} characters, left out", long)
     warn_of("Captions that an earlier file has too, read once", repeated)
-    return drafts
+    return captions
 
 
-def _assign(name: str, draft: _Draft, split: str | None, path: Path) -> None:
-    if split and draft.split not in (None, split):
+def _assign(images: _Images, name: str, split: str | None, path: Path) -> None:
+    if split and not images[name].split:
+        images[name] = images[name]._replace(split=split)
+    elif split and split != images[name].split:
         raise InputError(
-            f"{name} is in two splits: {draft.split} in {draft.split_from}, and {split} in {path}. "
+            f"{name} is in two splits: {images[name].split}, and then {split} in {path}. "
             "Keep each image in one split, and give different images different names."
         )
-    if split:
-        draft.split, draft.split_from = split, path
 
 
-def _apply_list(file: ParsedFile, drafts: dict[str, _Draft]) -> list[str]:
+def _apply_list(file: ParsedFile, images: _Images) -> list[str]:
     """Give the listed images their splits. If the list has training images, return them all."""
     listed = list(dict.fromkeys(record.name for record in file.records))
-    known = CaptionSet(CaptionedImage(name, draft.id, (), None) for name, draft in drafts.items())
-    if not (matched := known.pair(listed)):
+    if not (matched := CaptionSet(images.values()).pair(listed)):
         raise InputError(
             f"No image in the split list {file.path} has a caption. It names "
-            f"{show_keys(listed)}; the captions are for {show_keys(drafts)}."
+            f"{show_keys(listed)}; the captions are for {show_keys(images)}."
         )
     for record in file.records:
         if image := matched.get(record.name):
-            _assign(image.name, drafts[image.name], record.split, file.path)
+            _assign(images, image.name, record.split, file.path)
     warn_of(f"Images in {file.path} with no caption", [n for n in listed if n not in matched])
     has_training = any(record.split == "train" for record in file.records)
     return [image.name for image in matched.values() if has_training]
 
 
-def _split_by_file(files: list[ParsedFile], drafts: dict[str, _Draft], listed: set[str]) -> None:
+def _split_by_file(files: list[ParsedFile], images: _Images, listed: set[str]) -> None:
     """Split the remaining images by names such as train.json and val.json, if two are given.
 
     Where the `listed` images were picked from a file, the rest of that file is `UNLISTED`.
     """
-    unsplit = {name for name, draft in drafts.items() if not draft.split} - listed
+    unsplit = {name for name, image in images.items() if not image.split} - listed
     are_named = len({file.named_split for file in files} - {None}) > 1
     for file in files:
         names = {record.name for record in file.records}
@@ -122,11 +119,10 @@ def _split_by_file(files: list[ParsedFile], drafts: dict[str, _Draft], listed: s
         if split in (None, "train") and 2 * len(names & listed) > len(listed):
             split = UNLISTED
         for name in sorted(names & unsplit):
-            _assign(name, drafts[name], split, file.path)
+            _assign(images, name, split, file.path)
 
 
-def _report(images: list[CaptionedImage], uncaptioned: list[str]) -> None:
-    warn_of("Images named without a usable caption, left out", uncaptioned)
+def _report(images: list[CaptionedImage]) -> None:
     ids = Counter(image.id for image in images)
     warn_of("Ids that several images share, matched by name only", [i for i in ids if ids[i] > 1])
     if len(images) > 2 and all(image.captions == images[0].captions for image in images):

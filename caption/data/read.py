@@ -7,17 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from caption.data.caption_set import CaptionSet
 from caption.data.folders import METADATA, Folder
-from caption.data.formats import read_file
 from caption.data.formats.columns import ReadOptions
-from caption.data.formats.json_files import read_map
-from caption.data.formats.records import NotCaptionsError, ParsedFile, warn_of
-from caption.data.formats.split_names import split_in_name
+from caption.data.formats.json_files import CaptionMap, read_map
+from caption.data.formats.records import ParsedFile, split_named, warn_of
 from caption.data.joining import join_files
-from caption.data.splits import split_named
 from multiview_core.errors import InputError
 from multiview_core.files.keys import show_keys
 from multiview_core.files.parquet import is_parquet_name
@@ -27,11 +23,8 @@ from multiview_core.jobs.skipped import SKIPPED_NAME
 
 log = logging.getLogger(__name__)
 
-CaptionMap = Mapping[Any, Any]
-"""This maps an image's key or id to its caption, or to a list of them."""
 Captions = PathName | CaptionMap | Sequence[PathName | CaptionMap]
 
-_DICT = Path("the dict of captions")
 _OUTPUT_START = re.compile(
     rb'image[,\t]caption[,\t]score([,\t](match|tags))*\s*\Z|\{"image": .*"caption": .*"score": '
 )
@@ -106,18 +99,14 @@ class CaptionFiles:
         log.info("Reading captions from %s.", origin)
         files = _read_paths(list(paths.values()), replace(self.options, keys=keys))
         if len(files) == 1 and files[0].kind == "tokens":
-            files += _split_lists_beside(files[0].path, self.options)
-        files += [read_map(_DICT, given.items()) for given in sources if isinstance(given, Mapping)]
+            files += Folder(files[0].path.parent, self.options).split_lists()
+        maps = [source for source in sources if isinstance(source, Mapping)]
+        files += [read_map(Path("the dict of captions"), given.items()) for given in maps]
         for columns, file in {file.columns: file for file in files if file.columns}.items():
             log.info("%s: %s.", file.path, columns)
         if not (images := join_files(files)):
             raise InputError(f"There is no caption with a word in {origin}.")
         return CaptionSet(images)
-
-
-def read_captions(captions: Captions) -> CaptionSet:
-    """Read caption files, split lists and folders, each recognized by its content."""
-    return CaptionFiles.of(captions).read()
 
 
 def _as_sources(captions: object) -> list[Path | CaptionMap]:
@@ -140,17 +129,12 @@ def default_captions() -> Path:
             f"{outputs[0]} was written by caption-images, so it is not taken for captions that "
             "people wrote. Name those with --captions, or name this file to use it all the same."
         )
-    if len(found) == 1:
-        return found[0]
-    if not found:
+    if len(found) != 1:
         raise InputError(
-            "There is no ./captions* file or folder. Name one with --captions; for x.txt beside "
-            "x.jpg, name the images' folder."
+            f"Expected one ./captions* file or folder, but found {show_keys(map(str, found))}. "
+            "Name the captions with --captions; for x.txt beside x.jpg, name the images' folder."
         )
-    raise InputError(
-        f"Several paths could hold the captions: {show_keys(map(str, found))}. Name each one "
-        "that does with --captions."
-    )
+    return found[0]
 
 
 def _is_results(path: Path) -> bool:
@@ -172,25 +156,10 @@ def _read_paths(paths: list[Path], options: ReadOptions) -> list[ParsedFile]:
     common = os.path.commonpath(list(places.values())) if places else ""
     files = []
     for path in paths:
-        if path not in places:
-            files.append(read_file(path, options))
-            continue
-        prefix = "".join(f"{part}/" for part in places[path].relative_to(common).parts)
+        parts = places[path].relative_to(common).parts if path in places else ()
+        prefix = "".join(f"{part}/" for part in parts)
         if path.is_dir():
             files += Folder(path, options, prefix).read()
         else:
-            files.append(Folder(path.parent, options, prefix).read_placed(path.name))
+            files.append(Folder(path.parent, options, prefix).read_file(path.name))
     return files
-
-
-def _split_lists_beside(token_file: Path, options: ReadOptions) -> list[ParsedFile]:
-    lists = []
-    for path in sorted(token_file.parent.glob("[!.]*.txt")):
-        if path != token_file and split_in_name(path.stem):
-            with suppress(NotCaptionsError):
-                if (parsed := read_file(path, options)).kind == "split list":
-                    lists.append(parsed)
-    if lists:
-        names = ", ".join(parsed.path.name for parsed in lists)
-        log.info("Using the split lists beside %s: %s", token_file, names)
-    return lists

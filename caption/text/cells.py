@@ -2,7 +2,7 @@
 
 import re
 
-from multiview_core.files.keys import controls_as_symbols, symbols_as_controls
+from multiview_core.files.keys import CONTROLS_BY_SYMBOL, controls_as_symbols
 
 # A spreadsheet may split a line at any of these separators, whichever the file itself uses.
 _CELL_START = r"(\A|[,;\n])"
@@ -16,4 +16,4 @@ def escape_cell(text: str) -> str:
 
 
 def unescape_cell(cell: str) -> str:
-    return symbols_as_controls(re.sub(f"{_CELL_START}'{_FORMULA}", r"\1", cell))
+    return re.sub(f"{_CELL_START}'{_FORMULA}", r"\1", cell).translate(CONTROLS_BY_SYMBOL)

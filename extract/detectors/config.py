@@ -17,8 +17,7 @@ import yaml
 from detectron2.config import CfgNode, get_cfg
 
 from multiview_core.errors import InputError
-from multiview_core.files.configs import MAX_CONFIG_BYTES, parse_yaml
-from multiview_core.files.text import read_text
+from multiview_core.files.configs import read_config_file
 
 log = logging.getLogger(__name__)
 
@@ -135,7 +134,7 @@ def read_config(path: Path) -> CfgNode:
 def _read_settings(path: Path, children: tuple[Path, ...]) -> Settings:
     if path.resolve() in children:
         raise InputError(f"{path} is its own _BASE_.")
-    tree = parse_yaml(read_text(path, limit=MAX_CONFIG_BYTES), str(path), _ZooLoader)
+    tree = read_config_file(path, _ZooLoader)
     if not isinstance(tree, dict):
         raise InputError(f"{path} is not a detectron2 config: it has no sections.")
     settings = flatten(tree)

@@ -21,8 +21,8 @@ from extract.images.listing import FOREIGN_SUFFIX, RAW_SUFFIX, SIGNATURE
 from extract.images.location import parse_location, source_file
 from extract.images.resize import Resize
 from extract.store.record import SourceFile, content_hash
+from multiview_core.errors import InputError
 from multiview_core.files.parquet import is_parquet_name, read_embedded
-from multiview_core.files.tars import UnreadableMember
 
 MAX_PIXELS = 300_000_000
 MAX_FILE_BYTES = 2 << 30
@@ -111,8 +111,8 @@ def read_file(location: str | Path) -> tuple[bytes, SourceFile]:
                 content = file.read() if member is None else member.read(file)
     except OSError as error:
         raise UnreadableImage(f"it cannot be read: {error.strerror}") from error
-    except UnreadableMember as error:
-        raise UnreadableImage(str(error)) from error
+    except InputError as error:
+        raise UnreadableImage(str(error).rstrip(".")) from error
     if not content:
         raise UnreadableImage("the file is empty")
     # Pillow would take many of these for TIFFs, and decode only their thumbnails.

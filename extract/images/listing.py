@@ -11,18 +11,10 @@ from typing import NamedTuple
 from extract.images.location import member_location, parse_location, stamp_of
 from multiview_core.errors import InputError
 from multiview_core.files.keys import is_image_name, show_keys
-from multiview_core.files.lists import listed_paths
 from multiview_core.files.parquet import is_parquet_name, list_embedded
-from multiview_core.files.tars import (
-    COMPRESSED,
-    Member,
-    UnreadableMember,
-    is_tar,
-    is_tar_name,
-    read_contents,
-)
+from multiview_core.files.paths import listed_paths, walk_files
+from multiview_core.files.tars import COMPRESSED, Member, is_tar, is_tar_name, read_contents
 from multiview_core.files.text import read_text
-from multiview_core.files.walking import walk_files
 
 log = logging.getLogger(__name__)
 
@@ -138,14 +130,14 @@ def _images_below(folder: Path) -> Iterator[ImageFile]:
 
 def _members(tar: str, key: str, *, named: bool = False) -> Iterator[ImageFile]:
     """A tar is keyed like a folder. What it has lost is listed under the tar's own key."""
-    contents = read_contents(tar)
-    if named and contents.problem == COMPRESSED:
+    members, problem = read_contents(tar)
+    if named and problem == COMPRESSED:
         raise InputError(f"{tar}: {COMPRESSED}.")
-    for name, member in contents.members.items():
+    for name, member in members.items():
         if _is_image(name, tar, member):
             yield ImageFile(f"{key}/{name}", member_location(tar, name, member))
-    if contents.problem:
-        yield ImageFile(key, member_location(tar, "", Member(problem=contents.problem)))
+    if problem:
+        yield ImageFile(key, member_location(tar, "", Member(problem=problem)))
 
 
 def _embedded(file: str, key: str) -> list[ImageFile]:
@@ -163,6 +155,6 @@ def _is_image(name: str, path: str, member: Member | None = None) -> bool:
             return False
         with Path(path).open("rb") as file:
             head = file.read(16) if member is None else member.read(file, 16)
-    except (OSError, UnreadableMember):
+    except (OSError, InputError):
         return False
     return SIGNATURE.match(head) is not None

@@ -20,8 +20,8 @@ def parse_location(location: str) -> tuple[str, str, Member | None]:
     """Return the file to open, the image's suffix, and the member if that file is a tar."""
     if "\0" not in location:
         return location, Path(location).suffix, None
-    tar, suffix, offset, size, checksum, problem = location.split("\0", 5)
-    return tar, suffix, Member(int(offset), int(size), int(checksum), problem)
+    tar, suffix, offset, size, checksum, group, problem = location.split("\0", 6)
+    return tar, suffix, Member(int(offset), int(size), int(checksum), int(group), problem)
 
 
 def stamp_of(location: str) -> SourceFile | None:

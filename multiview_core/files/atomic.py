@@ -40,11 +40,15 @@ def partial_path(path: Path) -> Path:
 def remove_abandoned(folder: Path) -> None:
     """Delete the unfinished files of writers that died."""
     for path in folder.glob(f".*-*-*{PARTIAL_SUFFIX}"):
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError):  # another user's process gives a `PermissionError`
             host, process, _ = path.name[1:].split("-")
-            dead = host == _host() and not _is_running(int(process))
-            if dead or time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+            if time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
                 path.unlink()
+            elif host == _host():
+                try:
+                    os.kill(int(process), 0)  # this only asks whether it runs
+                except ProcessLookupError:
+                    path.unlink()
 
 
 _remove_abandoned_once = cache(remove_abandoned)
@@ -55,16 +59,6 @@ def _host() -> str:
     namespace = Path("/proc/self/ns/pid")
     identity = socket.gethostname(), namespace.stat().st_ino if namespace.exists() else 0
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
-
-
-def _is_running(process: int) -> bool:
-    try:
-        os.kill(process, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:  # another user's
-        pass
-    return True
 
 
 @contextmanager

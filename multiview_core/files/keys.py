@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Iterable, Sized
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sized
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+Key = TypeVar("Key", bound=str | int)
 IMAGE_SUFFIX = (
     r"\.(?:jpe?g|jpe|jfif|mpo|a?png|webp|tiff?|bmp|gif|hei[cf]|hif|avif|jp2|j2k|p[bgnp]m|psd)"
 )
@@ -18,13 +20,13 @@ _BARE_ID = re.compile(r"0|[1-9]\d{0,11}", re.ASCII)
 _COUNTER = re.compile(r".|\D*\d{1,6}\D?")  # 1, IMG_0042, photo (3): such stems recur everywhere
 _LONG_ID = re.compile(r"\d{10}[^/]*\Z")  # COCO's and Flickr's never coincide by chance
 _SHORTEST_PREFIX = 7  # with its hyphen; shorter ones, such as `left_`, tell photos apart
-_CONTROLS = {0x2400 + code: code for code in range(0x20)} | {0x2421: 0x7F}
-_SYMBOLS: dict[int, int | str] = {code: symbol for symbol, code in _CONTROLS.items()}
+CONTROLS_BY_SYMBOL = {0x2400 + code: code for code in range(0x20)} | {0x2421: 0x7F}
+_SYMBOLS: dict[int, int | str] = {code: symbol for symbol, code in CONTROLS_BY_SYMBOL.items()}
 _SYMBOLS |= {code: f"\\x{code:x}" for code in range(0x80, 0xA0)}  # these have no symbols
 
 
 class _Path(NamedTuple):
-    given: str | int
+    given: Any  # the name or key itself
     folders: tuple[str, ...]
     file: str
 
@@ -32,14 +34,14 @@ class _Path(NamedTuple):
 _Pairs = Iterable[tuple[_Path, _Path]]
 
 
-def match_keys(names: Iterable[str | int], keys: Iterable[str]) -> dict[str | int, str]:
+def match_keys(names: Iterable[Key], keys: Iterable[str]) -> dict[Key, str]:
     """Map names to keys, one to one: exactly, else by file name, stem or COCO id.
 
     A looser rule pairs a name and a key only if no other name or key fits it as well, and only if
     their folders don't contradict it. Such pairs count only if they are too many to be chance.
     """
     all_names, all_keys = dict.fromkeys(names), dict.fromkeys(keys)
-    found: dict[str | int, str] = {name: str(name) for name in all_names if name in all_keys}
+    found = {name: str(name) for name in all_names if name in all_keys}
     if len(found) < min(len(all_names), len(all_keys)):
         sides = [*map(_parse, all_names)], [*map(_parse, all_keys)]
         found |= _one_to_one(_pairs(*sides, lambda path: path[1:]), found)
@@ -60,7 +62,10 @@ def explains_most(pairs: Sized, *sides: Sized) -> bool:
 
 def coco_id(key: str) -> int | None:
     """Find the id in `42`, `000000000042.jpg` or `COCO_val2014_000000000042.jpg.npz`."""
-    return _coco_id(_parse(key).file)
+    if _BARE_ID.fullmatch(file := _parse(key).file):
+        return int(file)
+    match = _COCO_NAME.fullmatch(_stem(file))
+    return int(match[1]) if match else None
 
 
 def is_image_name(name: str) -> bool:
@@ -78,26 +83,24 @@ def controls_as_symbols(text: str) -> str:
     return text.translate(_SYMBOLS)
 
 
-def symbols_as_controls(text: str) -> str:
-    return text.translate(_CONTROLS)
-
-
-def _one_to_one(pairs: _Pairs, earlier: dict[str | int, str]) -> dict[str | int, str]:
-    found: dict[str | int, str] = {}
-    taken = set(earlier.values())
+def _one_to_one(pairs: _Pairs, earlier: Mapping[Any, str]) -> dict[Any, str]:
+    """Keep each pair whose name and key are in no pair before it, nor in `earlier`."""
+    found, taken = {}, set(earlier.values())
     for name, key in pairs:
         if name.given not in earlier and name.given not in found and key.given not in taken:
-            found[name.given] = str(key.given)
-            taken.add(str(key.given))
+            found[name.given] = key.given
+            taken.add(key.given)
     return found
 
 
 def _pairs(names: list[_Path], keys: list[_Path], label: Callable[[_Path], Hashable]) -> _Pairs:
-    """Pair the names and keys that have the same label, which no other has."""
-    by_label = _unique(keys, label)
-    for shared, name in _unique(names, label).items():
-        if name and (key := by_label.get(shared)):
-            yield name, key
+    """Pair the names and keys that have the same label, which no other has. None is no label."""
+    groups: dict[Hashable, tuple[list[_Path], list[_Path]]] = defaultdict(lambda: ([], []))
+    for side, paths in enumerate((names, keys)):
+        for path in paths:
+            groups[label(path)][side].append(path)
+    groups.pop(None, None)
+    return [(one[0], other[0]) for one, other in groups.values() if len(one) == len(other) == 1]
 
 
 def _loose_pairs(names: list[_Path], keys: list[_Path]) -> _Pairs:
@@ -105,9 +108,8 @@ def _loose_pairs(names: list[_Path], keys: list[_Path]) -> _Pairs:
     name_folders, key_folders = {name.folders for name in names}, {key.folders for key in keys}
     on_both_sides = name_folders & key_folders
     deepest = min(max(map(len, name_folders)), max(map(len, key_folders)))
-    depths = {0} | {len(folders) for folders in name_folders | key_folders}
-    for label in (str, _stem, _coco_id):
-        for depth in sorted((depth for depth in depths if depth <= deepest), reverse=True):
+    for label in (str, _stem, coco_id):
+        for depth in range(deepest, -1, -1):
             for name, key in _pairs(names, keys, partial(_tail, depth, label)):
                 one_ends_the_other = depth in (len(name.folders), len(key.folders))
                 if one_ends_the_other or (depth == 0 and _moved(name, key, on_both_sides)):
@@ -142,15 +144,6 @@ def _tail(depth: int, label: Callable[[str], Hashable], path: _Path) -> Hashable
     return (path.folders[-depth:], value) if depth else value
 
 
-def _unique(paths: list[_Path], label: Callable[[_Path], Hashable]) -> dict[Hashable, _Path | None]:
-    """Map each label to its path, or to None where several paths share the label."""
-    index: dict[Hashable, _Path | None] = {}
-    for path in paths:
-        if (value := label(path)) is not None:
-            index[value] = None if value in index else path
-    return index
-
-
 def _parse(given: str | int) -> _Path:
     folder, _, file = unicodedata.normalize("NFC", str(given)).replace("\\", "/").rpartition("/")
     if file.endswith(_FEATURE_SUFFIXES):
@@ -162,10 +155,3 @@ def _parse(given: str | int) -> _Path:
 def _stem(file: str) -> str:
     """Only an image's suffix is cut, so that `a.v1` and `a.v2` stay apart."""
     return _IMAGE.sub("", file)
-
-
-def _coco_id(file: str) -> int | None:
-    if _BARE_ID.fullmatch(file):
-        return int(file)
-    match = _COCO_NAME.fullmatch(_stem(file))
-    return int(match[1]) if match else None

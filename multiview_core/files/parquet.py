@@ -2,17 +2,15 @@
 
 import hashlib
 import logging
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from multiview_core.errors import InputError
-from multiview_core.files.tars import Member, UnreadableMember
+from multiview_core.files.tars import Member
 
 log = logging.getLogger(__name__)
 
@@ -44,56 +42,45 @@ def image_columns(table: Any) -> list[str]:
 
 
 def embedded_images(table: Any) -> list[tuple[str, Member]]:
-    """Return each row's image as a name, and a member whose offset is the first row that has it.
+    """Return each row's image as a name, and the place of the first row that has it.
 
     Rows with the same bytes are one image. Its name is its file's, if no other image has that,
     or else the number of its first row.
     """
-    first: dict[int, tuple[str, Member]] = {}
+    first: dict[int, tuple[str, int, Member]] = {}
     rows: list[int] = []
-    for batch in table.iter_batches(64, columns=image_columns(table)[:1]):
-        for cell in batch.column(0).to_pylist():
-            name, content = (cell or {}).get("path") or "", (cell or {}).get("bytes") or b""
-            member = Member(len(rows), len(content), _checksum(content))
-            rows.append(member.checksum if content else member.offset)
-            first.setdefault(rows[-1], (Path(name).name, member))
-    uses = Counter(name for name, _ in first.values())
+    for group in range(table.num_row_groups):
+        batches = table.iter_batches(64, [group], image_columns(table)[:1])
+        cells = (cell or {} for batch in batches for cell in batch.column(0).to_pylist())
+        for row, cell in enumerate(cells):
+            name, content = Path(cell.get("path") or "").name, cell.get("bytes") or b""
+            member = Member(row, len(content), _checksum(content), group)
+            rows.append(member.checksum if content else len(rows))
+            first.setdefault(rows[-1], (name, len(rows) - 1, member))
+    uses = Counter(name for name, _, _ in first.values())
     images = map(first.__getitem__, rows)
-    return [(name if name and uses[name] == 1 else f"{at.offset:06d}", at) for name, at in images]
+    return [(name if name and uses[name] == 1 else f"{n:06d}", at) for name, n, at in images]
 
 
 def list_embedded(path: str) -> dict[str, Member]:
     with open_parquet(path) as table:
-        columns = image_columns(table)
-        if len(columns) > 1:
+        if len(columns := image_columns(table)) > 1:
             log.info("%s has several columns of images. Reading %r.", path, columns[0])
         return dict(embedded_images(table)) if columns else {}
 
 
 def read_embedded(path: str, member: Member) -> bytes:
     if not member.size:
-        raise UnreadableMember("its row holds no image")
-    try:
-        time = Path(path).stat().st_mtime_ns
-        starts = _group_starts(path, time)
-        group = bisect_right(starts, member.offset) - 1
-        cell = _group(path, time, group)[member.offset - starts[group]].as_py()
-    except (InputError, IndexError) as error:
-        raise UnreadableMember(str(error).rstrip(".")) from error
-    if _checksum(content := (cell or {}).get("bytes") or b"") != member.checksum:
-        raise UnreadableMember("its Parquet file changed while the job ran; run the command again")
-    return content
+        raise InputError("its row holds no image")
+    with suppress(IndexError):
+        cell = _group(path, Path(path).stat().st_mtime_ns, member.group)[member.offset].as_py()
+        if _checksum(content := (cell or {}).get("bytes") or b"") == member.checksum:
+            return content
+    raise InputError("its Parquet file changed while the job ran; run the command again")
 
 
 def _checksum(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:16])
-
-
-@lru_cache(maxsize=1)
-def _group_starts(path: str, time: int) -> list[int]:
-    with open_parquet(path) as table:
-        sizes = [table.metadata.row_group(n).num_rows for n in range(table.num_row_groups)]
-    return list(accumulate(sizes[:-1], initial=0))
 
 
 @lru_cache(maxsize=1)

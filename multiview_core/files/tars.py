@@ -7,11 +7,11 @@ import tarfile
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from tarfile import BLOCKSIZE
+from tarfile import BLOCKSIZE, RECORDSIZE
 from typing import BinaryIO, NamedTuple
 
+from multiview_core.errors import InputError
 from multiview_core.files.keys import show_keys
 
 _LONGEST_PADDING = 1 << 20
@@ -22,37 +22,26 @@ _HIDDEN = re.compile(r"(^|/)\._[^/]*\Z|__MACOSX/|@eaDir/")
 COMPRESSED = "the tar is compressed, so it cannot be read in place; decompress it to a plain .tar"
 
 
-class UnreadableMember(Exception):
-    """A member of a tar cannot be read, for the reason that the message gives."""
-
-
 class Member(NamedTuple):
-    """The place of one file in a tar, or the problem that keeps it from being read."""
+    """The place of one file in a tar or a Parquet file, or the reason that it cannot be read."""
 
     offset: int = 0
     size: int = 0
     checksum: int = 0
     """The checksum of its header tells whether the tar has been rewritten since it was listed."""
+    group: int = 0  # of Parquet's rows, within which `offset` counts rows
     problem: str = ""
 
     def read(self, tar: BinaryIO, limit: int | None = None) -> bytes:
         """Read the member's bytes, or the first `limit` of them, from the open tar."""
         if self.problem:
-            raise UnreadableMember(self.problem)
+            raise InputError(self.problem)
         size = self.size if limit is None else min(self.size, limit)
         tar.seek(self.offset)
         content = tar.read(size)
         if len(content) < size or _header_crc(tar, self.offset) != self.checksum:
-            raise UnreadableMember("its tar changed while the job ran; run the command again")
+            raise InputError("its tar changed while the job ran; run the command again")
         return content
-
-
-@dataclass
-class Contents:
-    members: dict[str, Member] = field(default_factory=dict)
-    """Names have no leading `/` or `./`. Folders and hidden files are left out."""
-    problem: str = ""
-    """This says what the tar has lost beyond the members that have a problem of their own."""
 
 
 def is_tar_name(name: str) -> bool:
@@ -61,27 +50,28 @@ def is_tar_name(name: str) -> bool:
 
 def is_tar(path: Path) -> bool:
     """Tell whether a file is a tar, by its name or else by its first header."""
-    if not path.is_file():
-        return False
-    with suppress(OSError, tarfile.TarError), tarfile.open(path, "r:") as tar:
-        if tar.next():
-            return True
+    if path.is_file():
+        with suppress(OSError, tarfile.TarError), tarfile.open(path, "r:") as tar:
+            return tar.next() is not None or is_tar_name(path.name)
     return is_tar_name(path.name)
 
 
-def read_contents(path: str | Path) -> Contents:
-    """List the members of a tar. After a damaged stretch, reading goes on at the next header."""
+def read_contents(path: str | Path) -> tuple[dict[str, Member], str]:
+    """Return a tar's members, and what else it has lost. After damage, the next header is read.
+
+    Names have no leading `/` or `./`. Folders and hidden files are left out.
+    """
     problems: list[str] = []
     try:
         if (size := Path(path).stat().st_size) == 0:  # a named pipe too, which would hang `open`
-            return Contents(problem="the file is empty")
+            return {}, "the file is empty"
         with Path(path).open("rb") as file:
             if _COMPRESSED.match(file.peek()):
-                return Contents(problem=COMPRESSED)
+                return {}, COMPRESSED
             members = _members(file, size, problems)
     except OSError as error:
-        return Contents(problem=f"the tar cannot be read: {error.strerror}")
-    return Contents(members, "; ".join(problems[:3] + ["and more"] * (len(problems) > 3)))
+        return {}, f"the tar cannot be read: {error.strerror}"
+    return members, "; ".join(problems[:3] + ["and more"] * (len(problems) > 3))
 
 
 def _members(file: BinaryIO, size: int, problems: list[str]) -> dict[str, Member]:
@@ -112,19 +102,16 @@ def _headers(file: BinaryIO, size: int, problems: list[str]) -> Iterator[tarfile
         with suppress(tarfile.TarError, ValueError, OverflowError):
             tar = tarfile.TarFile(fileobj=file, ignore_zeros=True, encoding="utf-8")
             for info in tar:
-                if start < info.offset and not _is_harmless(file, start, info.offset):
+                # `git archive` starts with a global header, and `cat` leaves padding between tars.
+                is_first = start == 0 and tar.pax_headers
+                is_next = info.offset % RECORDSIZE == 0 and _is_padding(file, start, info.offset)
+                if start < info.offset and not (is_first or is_next):
                     problems.append(f"the tar is damaged from byte {start:,} to {info.offset:,}")
                 start = tar.offset
                 yield info
     if not _is_padding(file, start, size):
         lost = f"the tar is cut short or damaged, and lost all past byte {min(start, size):,}"
         problems.append(lost if start else "it is not a tar, or is damaged")
-
-
-def _is_harmless(file: BinaryIO, start: int, stop: int) -> bool:
-    """`git archive` starts with a global header, and `cat` leaves padding between two tars."""
-    is_global_header = start == 0 and os.pread(file.fileno(), 1, 156) == tarfile.XGLTYPE
-    return is_global_header or (stop % tarfile.RECORDSIZE == 0 and _is_padding(file, start, stop))
 
 
 def _is_padding(file: BinaryIO, start: int, stop: int) -> bool:

@@ -68,23 +68,16 @@ def parse_json(text: str, origin: str) -> Any:
         value = json.loads(text)
     except json.JSONDecodeError as error:
         line = f"line {error.lineno}, " if "\n" in text else ""
+        near = text[max(0, error.pos - 15) : error.pos + 15]
         raise InputError(
             f"{origin} is not valid JSON: {error.msg.removesuffix(' at')} at {line}column "
-            f"{error.colno}. {_json_hint(text, error.pos)}"
+            f"{error.colno}, near {near!r}. Check for a cut, a stray comma or single quotes."
         ) from error
     except ValueError as error:
         raise InputError(f"{origin} has a number too long to be read.") from error
     except RecursionError as error:
         raise too_deep(origin) from error
     return value if len(text) < 2 * MAX_NESTING else check_nesting(value, origin)
-
-
-def _json_hint(text: str, position: int) -> str:
-    found = text[position : position + 30].partition("\n")[0]
-    before = text[max(0, position - 200) : position].rstrip()
-    if found.startswith(("]", "}")) and before.endswith(","):
-        return "Remove the comma before that bracket."
-    return f"It has {found!r} there." if found else "It ends too early."
 
 
 def check_nesting(value: Any, origin: str) -> Any:

@@ -102,9 +102,10 @@ def _evaluation_images(paths: tuple[Path, ...]) -> frozenset[str]:
     """Return the names and ids of a caption set's validation and test images."""
     if not paths:
         return frozenset()
-    from caption.data import read_captions
+    from caption.data import CaptionFiles
 
-    images = [image for image in read_captions(paths).images if image.split in ("val", "test")]
+    captions = CaptionFiles.of(paths).read()
+    images = [image for image in captions.images if image.split in ("val", "test")]
     if not images:
         raise InputError(
             "The captions of --leave-out put no image in a val or test split. Give Karpathy's "

@@ -18,8 +18,7 @@ from caption.training.run_folder import PHASES
 from extract.store.store import FeatureStore
 from extract.views.registry import DEFAULT_VIEWS
 from multiview_core.errors import InputError
-from multiview_core.files.configs import MAX_CONFIG_BYTES, parse_yaml
-from multiview_core.files.text import read_text
+from multiview_core.files.configs import read_config_file
 from multiview_core.settings.fields import convert
 from pipelines.experiment.rows import Row, StoreNeed
 from pipelines.jobs.training import TrainingOptions
@@ -102,7 +101,7 @@ for _kind in ("bool", "int", "float", "timestamp"):
 def read_plan(name: Path) -> ExperimentPlan:
     """Read and check a plan. The paths of an installed one start in the working folder."""
     path, folder = (name, name.parent) if name.is_file() else (_installed_plan(name), Path())
-    content = parse_yaml(read_text(path, limit=MAX_CONFIG_BYTES), str(name), _PlanLoader)
+    content = read_config_file(path, _PlanLoader)
     try:
         return _PlanReader(_mapping(content, "A plan"), folder).read()
     except InputError as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from caption.data import CaptionFiles
-from caption.data.results import read_result_fields, read_results
+from caption.data.results import read_result_records
 from caption.metrics import MATCH, choose
 from caption.metrics.evaluation import Evaluator, Key
 from extract.images.decode import UnreadableImage
@@ -55,7 +55,9 @@ def write_review(
     check_workers(workers)
     Guard(overwrite).check(out)
     metrics = choose(metrics or (WITH_REFERENCES if captions.wanted else [MATCH]))
-    written, fields = read_results(results, whole_sidecars=True), read_result_fields(results)
+    records = read_result_records(results, whole_sidecars=True)
+    written = {key: record.captions[0] for key, record in records.items()}
+    fields = {key: record.fields or {} for key, record in records.items()}
     files = {photo.key: photo for photo in photos}
     pictured = photos_of(written, files)
     if uncaptioned := sorted(files.keys() - pictured.values()):

@@ -62,7 +62,7 @@ def test_a_result_without_references_is_named_and_gives_status_3():
     [
         ("out.csv --metrics METEOR", "METEOR needs Java"),
         ("out.csv --metrics SPICE", "no metric 'SPICE'"),
-        ("out.csv --split holdout", "no split 'holdout'"),
+        ("out.csv --split holdout", "'holdout' is no split"),
         ("captions.csv", "Name the references with --captions"),
         ("strays.csv", "stray.jpg"),
         ("missing.csv", "does not exist"),

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from caption.data import CaptionFiles, read_captions
+from caption.data import CaptionFiles
 from extract.images.decode import read_file
 from extract.images.listing import list_images
 from extract.store.store import FeatureStore
 from multiview_core.files.parquet import _group
 from pipelines.commands.demo import draw_scenes
+from tests.captions import read_captions
 from tests.support import lines, run
 
 pyarrow = pytest.importorskip("pyarrow")

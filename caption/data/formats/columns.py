@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from caption.data.formats.values import identifier, locate, plain, values_at
+from caption.data.formats.values import captions_in, identifier, locate, plain, values_at
 from multiview_core.errors import InputError
 from multiview_core.files.keys import explains_most, is_image_name, match_keys
 
@@ -36,6 +36,8 @@ class ReadOptions:
     encoding: str | None = None
     keys: Collection[str | int] = ()
     """The images that the captions are wanted for, where they are known."""
+    strict: bool = False
+    """Refuse a record that lacks its image or its caption, in place of leaving it out."""
 
     def names_columns(self, fields: Collection[str]) -> bool:
         """Tell whether some field is named as an image, and another as a caption or the split."""
@@ -54,6 +56,13 @@ def caption_columns(fields: tuple[str, ...], chosen: str | None) -> list[str]:
         return [chosen] if locate(fields, chosen) else []
     best = min((_rank(field, _CAPTION) for field in fields), default=_NO_RANK)
     return [field for field in fields if _rank(field, _CAPTION) == best != _NO_RANK]
+
+
+def captions_of(record: Record, chosen: str | None, where: str) -> tuple[str, ...]:
+    """Return a record's captions. Where it has several columns of them, some may be blank."""
+    columns = caption_columns(tuple(record), chosen)
+    values = [value for column in columns for value in values_at(record, column)]
+    return captions_in([value for value in values if value != "" or len(columns) == 1], where)
 
 
 def has_only_splits(fields: Collection[str]) -> bool:
@@ -101,12 +110,8 @@ def _image_ranks(sample: Sequence[Record], fields: list[str]) -> dict[str, float
             has_files |= not is_url
     # Any numbers match numbered photos, so they count only under a name that vouches for them.
     vouched = _ID_RANK if has_files else _NO_RANK
-    numbers = {field for field, names in cells.items() if _are_numbers(names)}
-    return {field: rank for field, rank in ranks.items() if rank < vouched or field not in numbers}
-
-
-def _are_numbers(names: set[str]) -> bool:
-    return 2 * sum(map(str.isdigit, names)) >= len(names)
+    texts = {key for key, names in cells.items() if 2 * sum(map(str.isdigit, names)) < len(names)}
+    return {field: rank for field, rank in ranks.items() if rank < vouched or field in texts}
 
 
 def _names(records: Sequence[Record], field: str) -> set[str]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from caption.data.formats.columns import ReadOptions
-from caption.data.formats.records import CaptionRecord, warn_of
+from caption.data.formats.records import CaptionedImage, warn_of
 from multiview_core.files.keys import is_image_name
 from multiview_core.files.text import read_text
 
@@ -37,13 +37,13 @@ def choose_sidecars(folder: Path, files: Collection[str]) -> dict[str, str]:
     return chosen
 
 
-def read_sidecars(folder: Path, pairs: dict[str, str], options: ReadOptions) -> list[CaptionRecord]:
+def read_sidecars(top: Path, pairs: dict[str, str], options: ReadOptions) -> list[CaptionedImage]:
     uses = Counter(pairs.values())
     sharing = [image for image, sidecar in pairs.items() if uses[sidecar] > 1]
-    warn_of(f"{folder}: images that share a sidecar, and each get its captions", sharing)
+    warn_of(f"{top}: images that share a sidecar, and each get its captions", sharing)
     whole = options.caption_column == WHOLE
-    texts = ((image, read_text(folder / file, options.encoding)) for image, file in pairs.items())
-    return [CaptionRecord(image, sidecar_captions(text, whole)) for image, text in texts]
+    texts = ((image, read_text(top / file, options.encoding)) for image, file in pairs.items())
+    return [CaptionedImage(image, image, sidecar_captions(text, whole)) for image, text in texts]
 
 
 def sidecar_captions(text: str, whole: bool) -> tuple[str, ...]:

@@ -9,10 +9,11 @@ from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
-from caption.data.formats.rows import name_in
 from multiview_core.errors import InputError
+from multiview_core.files.keys import IMAGE_SUFFIX
 from multiview_core.files.text import check_nesting
 
+_NUMBERED = re.compile(f"({IMAGE_SUFFIX})(#[a-z]+)?#\\d+\\Z", re.IGNORECASE)
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _NUMPY_LIST = re.compile(rf"\[(?:(?:{_STRING}|np\.str_\((?:{_STRING})\)|nan|None)[,\s]*+)++\]")
 _OBJECT = re.compile(r'[\s\[]*+\{\s*"[^"]*"\s*:')  # the start of one, which may be damaged
@@ -58,6 +59,11 @@ def paths_in(value: Any, path: str = "") -> list[str]:
     return [path] if isinstance(value, str) or "." not in path else []
 
 
+def name_in(cell: str) -> str:
+    """Return a cell's text without the caption number that `a.jpg#0` has."""
+    return _NUMBERED.sub(r"\1", cell.strip()) if "#" in cell else cell.strip()
+
+
 def identifier(value: Any, where: str) -> int | str:
     """Return the name or id of an image that a value holds."""
     if isinstance(value, dict):  # an image column as Hugging Face datasets writes it
@@ -91,7 +97,7 @@ def captions_in(value: Any, where: str) -> tuple[str, ...]:
         if isinstance(value.get("tokens"), list):
             return (" ".join(map(str, value["tokens"])),)
     if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ("",)
+        return ()
     if _OBJECT.match(value) if isinstance(value, str) else type(value) not in (int, float):
         raise InputError(
             f"{where} needs a caption's text, but has {value!r:.60}. To reach into an object, "

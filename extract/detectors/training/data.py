@@ -19,8 +19,8 @@ from extract.images.decode import UnreadableImage, open_upright
 from extract.store.record import content_hash
 from multiview_core.errors import InputError
 from multiview_core.files.keys import coco_id, is_image_name, match_keys, show_keys
+from multiview_core.files.paths import walk_files
 from multiview_core.files.text import read_json
-from multiview_core.files.walking import walk_files
 from multiview_core.jobs.cores import usable_cores
 from multiview_core.jobs.progress import tracked
 from multiview_core.jobs.skipped import Skipped

@@ -18,7 +18,7 @@ from extract.store.foreign.item import (
 )
 from extract.store.record import Record
 from multiview_core.errors import InputError
-from multiview_core.files.walking import walk_files
+from multiview_core.files.paths import walk_files
 from multiview_core.jobs.progress import tracked
 
 SUFFIXES = (".npz", ".npy")

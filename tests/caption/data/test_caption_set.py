@@ -72,7 +72,7 @@ def test_given_splits():
     assert found == [["a", "d", "e"], ["b"], ["c"]]
     with pytest.raises(InputError, match=r"val split is empty.*'b'.*'a', 'c'"):
         select(captions, ["a", "c"], "val")
-    with pytest.raises(InputError, match="no split 'tset'"):
+    with pytest.raises(InputError, match="'tset' is no split"):
         select(captions, splits, "tset")
 
 

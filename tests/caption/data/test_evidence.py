@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caption.data import CaptionFiles, read_captions
-from caption.data.results import read_result_fields, read_results
+from caption.data import CaptionFiles
+from caption.data.results import read_result_records, read_results
 from caption.text.cells import escape_cell
 from multiview_core.errors import InputError
+from tests.captions import read_captions
 from tests.shards import write_tar
 
 DOG, WET, CAT = "A dog runs.", "A wet dog.", "A cat sleeps."
@@ -170,7 +171,7 @@ def test_cells_that_were_escaped_come_back(tmp_path_factory, name, text):
     name = name.replace("\n", "") + ".png"
     row = {"image": name, "caption": text, "tags": text}
     path = save(tmp_path_factory.getbasetemp(), [row], "csv", escape_cell)
-    assert read_results(path) == {name: text} and read_result_fields(path) == {name: row}
+    assert read_results(path) == {name: text} and read_result_records(path)[name].fields == row
     assert matched(path, [name]) == {name: (text,)}
 
 

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools.coco import COCO
 
-from caption.data import CaptionedImage, CaptionFiles, read_captions
+from caption.data import CaptionedImage, CaptionFiles
 from multiview_core.errors import InputError
+from tests.captions import read_captions
 
 ONE, TWO, THREE = "A dog, wet.", 'A "big" café', "Cats"
 EXPECTED = {"a.jpg": (ONE, TWO), "b 2.jpg": (THREE,)}
@@ -97,7 +98,7 @@ def test_split_lists_are_found_beside_a_lone_token_file(write, caplog):
     train = write("Flickr_8k.trainImages.txt", "a\nabsent\n")
     write("Flickr_8k.devImages.txt", "b 2.jpg\n")
     assert [image.split for image in read_captions([tokens]).images] == ["train", "val"]
-    assert "split lists beside" in caplog.text and "no caption: 1 ('absent')" in caplog.text
+    assert "Using the split lists" in caplog.text and "no caption: 1 ('absent')" in caplog.text
     assert [image.split for image in read_captions([train, tokens]).images] == ["train", "unlisted"]
 
 
@@ -136,10 +137,25 @@ def test_unusable_captions_are_counted(write, caplog):
     assert "or a caption, left out: 1 ('line 6')" in caplog.text
 
 
-def test_token_files_with_quoted_breaks_and_extra_cells(write, caplog):
-    path = write("tokens", 'a.jpg#0\t"Two\nlines"\na.jpg#1\t"Stop" sign\tred\n')
-    assert captions(path) == {"a.jpg": ("Two\nlines", '"Stop" sign\tred')}
-    assert "rest of the caption: 1 ('line 3')" in caplog.text
+def test_token_files_with_quoted_breaks_and_stray_lines(write, caplog):
+    path = write("tokens", 'My set, 2024\na.jpg#0\t"Two\nlines"\na.jpg#1\t"Stop" sign\n')
+    assert captions(path) == {"a.jpg": ("Two\nlines", '"Stop" sign')}
+    assert "NAME#NUMBER, left out: 1 ('line 1')" in caplog.text
+
+
+@pytest.mark.parametrize("delimiter", "\t;")
+def test_a_further_column_of_a_token_file_never_joins_the_caption(write, delimiter):
+    def tokens(*extras):
+        rows = [
+            (f"{name}#0", text, extra) for (name, text), extra in zip(ROWS, extras, strict=True)
+        ]
+        return write("tokens", "\n".join(map(delimiter.join, rows)))
+
+    assert captions(tokens("0.9", "0.5", "1")) == EXPECTED
+    with pytest.raises(InputError, match="could be any of"):
+        captions(tokens("Ann", "Bo", "Cy"))
+    with pytest.raises(InputError, match="line 2 has 3 cells for 2 columns"):
+        captions(tokens("", "check this", ""))
 
 
 def test_a_stray_quote_swallows_no_rows(write):
@@ -155,7 +171,7 @@ def test_a_stray_quote_swallows_no_rows(write):
         ("c", "image,caption\n", "no caption with a word"),
         ("c", "foto,titel\na.jpg,Hund\n", "'foto', 'titel'.*--image-column"),
         ("c", "a.jpg,Dog,Ann\nb.jpg,Cat,Bo\n", "no header"),
-        ("c", "a.jpg\tb\told/a.jpg\n", "not one image and a caption"),
+        ("c", "a.jpg\tb\told/a.jpg\n", "If that is no header, add one"),
         ("c", "image,caption,by\na.jpg,Dog, wet,Ann\n", "line 2 has 4 cells"),
         ("c", "image,caption,split\na.jpg,Dog,tset\n", "line 2: 'tset' is no split"),
         ("c", "image,caption,split\na.jpg,Dog,test\na.jpg,Pup,train\n", "a.jpg is in two splits"),

@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from caption.data import default_captions, read_captions
+from caption.data import default_captions
 from multiview_core.errors import InputError
+from tests.captions import read_captions
 
 
 def read(*paths):
@@ -75,6 +76,23 @@ def test_a_dataset_folder_with_its_clutter(write, tmp_path, caplog):
     assert "more than one form" in caplog.text and "images/a.txt" in caplog.text
 
 
+def test_a_folders_lists_yield_to_captions_that_give_every_split(write, tmp_path, caplog):
+    table = write("captions.csv", "image,caption,split\na.jpg,Dog,train\nb.jpg,Cat,test\n")
+    listed = write("val2017.txt", "images/b.jpg\n")
+    assert read(tmp_path) == {"a.jpg": (("Dog",), "train"), "b.jpg": (("Cat",), "test")}
+    assert "passed over: 1 ('val2017.txt')" in caplog.text
+    with pytest.raises(InputError, match="two splits"):
+        read(table, listed)
+
+
+def test_caption_files_in_folders_named_after_splits(write):
+    files = [
+        write(f"{split}/c.csv", f"image,caption\n{split}.jpg,Dog") for split in ("train", "val")
+    ]
+    found = read(*(file.parent for file in files))
+    assert found == {"train.jpg": (("Dog",), "train"), "val.jpg": (("Dog",), "val")}
+
+
 def test_a_broken_file_in_a_folder_is_not_passed_over(write, tmp_path):
     write("train.csv", "image,caption\na.jpg,Dog\n")
     write("val.json", '{"annotations": [')
@@ -94,7 +112,7 @@ def test_a_folder_without_captions(write, tmp_path):
 def test_default_captions(write, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write("captions.jsonl.skipped.jsonl")
-    with pytest.raises(InputError, match=r"no \./captions.*--captions"):
+    with pytest.raises(InputError, match=r"found none.*--captions"):
         default_captions()
     write("captions.csv")
     write("captions.jsonl", {"image": "a.jpg", "caption": "a dog", "score": -1.5})

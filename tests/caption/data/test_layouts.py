@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from caption.data import CaptionFiles, default_captions, read_captions
+from caption.data import CaptionFiles, default_captions
 from caption.data.results import read_results
-from caption.data.splits import HashSplit
+from caption.data.splits import members_among, split_by_hash
 from multiview_core.errors import InputError
 from pipelines.jobs.evaluation import evaluate
+from tests.captions import read_captions
 
 DOG, WET, CAT = "A dog's toy.", 'A "wet" dog.', "A cat sleeps."
 EXPECTED = {"a1": (DOG, WET), "b2": (CAT,)}
@@ -141,8 +142,9 @@ def test_scoring_names_its_file_and_counts_the_split_without_results(write, capl
 @pytest.mark.parametrize("count", [1, 3, 8, 40])
 def test_no_subset_puts_a_training_image_into_test(count):
     names = [f"{number}.jpg" for number in range(200)]
-    split = HashSplit(names, with_test=True)
-    assert not split.select(sorted(split.select(names, "train"))[:count], "test")
+    hashed = split_by_hash(names, with_test=True)
+    train = sorted(members_among(hashed, set(names), "train"))
+    assert not members_among(hashed, set(train[:count]), "test")
 
 
 def test_one_caption_for_every_image_gets_a_warning(write, caplog):

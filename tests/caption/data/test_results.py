@@ -56,7 +56,7 @@ def test_sidecars_alone(tmp_path):
         read_results(tmp_path)
     write(tmp_path, {"trip/a.v1.txt": "a dog", "b.txt": "a cat"})
     assert read_results(tmp_path) == {"trip/a.v1": "a dog", "b": "a cat"}
-    with pytest.raises(InputError, match=r"b\.txt has a second caption"):
+    with pytest.raises(InputError, match="has 2 captions for 'b'"):
         read_results(write(tmp_path, {"b.txt": "a cat\na kitten"}))
 
 
@@ -69,15 +69,15 @@ LINE = '{"image": "a.jpg", "caption": "a dog"}\n'
         (" \n", "holds no results"),
         ("[]", "holds no results"),
         ("image,caption,score\n", "holds no results"),
-        ("left,right\n1,2\n", "it starts 'left,right'"),
-        (LINE + "\n" + LINE, "line 3 has a second caption for 'a.jpg'"),
+        ("left,right\n1,2\n", "among 'left', 'right'. Results are"),
+        (LINE + "\n" + LINE, "has 2 captions for 'a.jpg'"),
         (LINE + LINE[:20], "line 2 is not valid JSON"),
         (LINE + "7", "line 2 is not a JSON object"),
-        (LINE + '{"image": "b.jpg", "caption": null}', "line 2 needs an image and one caption"),
+        (LINE + '{"image": "b.jpg", "caption": null}', "line 2 needs an image and a caption"),
         ('[{"image_id": true, "caption": "a"}]', "record 1 needs an image's name or id"),
-        ('[{"image_id": 1, "caption": ["a", "b"]}]', "record 1 needs one caption as text"),
-        ('{"images": [], "annotations": []}', "but has 'images', 'annotations'"),
-        ("image,caption\na.jpg,a dog\na.jpg,a cat\n", "second caption for 'a.jpg'"),
+        ('[{"image_id": 1, "caption": ["a", "b"]}]', "has 2 captions for 1,"),
+        ('{"images": [], "annotations": []}', "holds no results"),
+        ("image,caption\na.jpg,a dog\na.jpg,a cat\n", "2 captions for 'a.jpg'"),
         ("image,caption_1,caption_2\na.jpg,a dog,a cat\n", "2 captions for 'a.jpg'"),
         ("image,caption,score\na.jpg,a dog, a cat,-1\n", "line 2 has 4 cells"),
     ],

@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caption.data import CaptionFiles, read_captions
+from caption.data import CaptionFiles
 from extract.images.listing import list_images
 from multiview_core.errors import InputError
+from tests.captions import read_captions
 from tests.shards import numbered, picture, sample, write_shard, write_tar
 
 
@@ -57,13 +58,14 @@ def test_names_of_folders_or_tars_give_the_split(tmp_path, names):
 
 
 def test_damage_costs_only_its_samples_and_is_reported(tmp_path, caplog):
-    members = [("a.jpg", b""), ("a.json", b"{"), ("a.txt", b"Kept")]
+    members = [("a.jpg", b""), ("a.json", b"{"), ("a.txt", b"Of an unknown split")]
+    members += [("k.jpg", b""), ("k.json", b'{"text": {"en": 1}}'), ("k.txt", b"Kept")]
     members += [("b.jpg", b""), ("b.txt", b"some text\0 and more of it")]
     tar = write_tar(tmp_path / "0.tar", members + sample("c", b"", "Cut in the middle"))
     tar.write_bytes(tar.read_bytes().rpartition(b"the middle")[0])
     packed = write_tar(tmp_path / "1.tar.gz", sample("d", b"", "Packed"), "w:gz")
-    assert captions(tmp_path) == {"0.tar/a.jpg": ("Kept",)}
-    for words in ("not valid JSON", "left out: 2", "cut short", "1.tar.gz: the tar is compressed"):
+    assert captions(tmp_path) == {"0.tar/k.jpg": ("Kept",)}
+    for words in ("not valid JSON", "left out: 4", "cut short", "1.tar.gz holds no captions: the"):
         assert words in caplog.text
     with pytest.raises(InputError, match="decompress it"):
         captions(packed)

@@ -4,7 +4,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from multiview_core.errors import InputError
-from multiview_core.files.configs import parse_toml, parse_yaml
+from multiview_core.files.configs import read_config_file
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("configs")
+
+    def read(suffix, text):
+        (folder / f"file.{suffix}").write_text(text, "utf-8")
+        return read_config_file(folder / f"file.{suffix}")
+
+    return read
 
 
 def doubled(first, later):
@@ -21,36 +32,36 @@ values = st.recursive(
 
 
 @given(values)
-def test_what_yaml_writes_comes_back_with_its_aliases(value):
-    assert parse_yaml(yaml.safe_dump([value, value]), "file") == [value, value]
+def test_what_yaml_writes_comes_back_with_its_aliases(read, value):
+    assert read("yaml", yaml.safe_dump([value, value])) == [value, value]
 
 
 @pytest.mark.parametrize(
-    ("parse", "text", "message"),
+    ("suffix", "text", "message"),
     [
-        (parse_yaml, doubled("[x]", "[{}]"), "aliases written out"),
-        (parse_yaml, doubled("{x: 1}", "{{<<: [{}]}}"), "aliases written out"),
-        (parse_yaml, "a: &a [*a]", "100 levels"),
-        (parse_yaml, "[" * 10_000, "100 levels"),
-        (parse_yaml, "a: 2024-13-01", "not valid YAML"),
-        (parse_yaml, "a: !!bool maybe", "not valid YAML"),
-        (parse_yaml, "a: !!python/name:print", "never run"),
-        (parse_toml, "a = " + "[" * 10_000, "100 levels"),
-        (parse_toml, "a" + ".a" * 200 + " = 1", "100 levels"),
-        (parse_toml, "a = " + "1" * 5000, "not valid TOML"),
-        (parse_toml, "#" * 1_000_001, "limit of 1,000,000"),
+        ("yaml", doubled("[x]", "[{}]"), "aliases written out"),
+        ("yaml", doubled("{x: 1}", "{{<<: [{}]}}"), "aliases written out"),
+        ("yaml", "a: &a [*a]", "100 levels"),
+        ("yaml", "[" * 10_000, "100 levels"),
+        ("yaml", "a: 2024-13-01", "not valid YAML"),
+        ("yaml", "a: !!bool maybe", "not valid YAML"),
+        ("yaml", "a: !!python/name:print", "never run"),
+        ("toml", "a = " + "[" * 10_000, "100 levels"),
+        ("toml", "a" + ".a" * 200 + " = 1", "100 levels"),
+        ("toml", "a = " + "1" * 5000, "not valid TOML"),
+        ("toml", "#" * 1_000_001, "limit of 1,000,000"),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else None,
 )
-def test_refusals_name_their_cause(parse, text, message):
+def test_refusals_name_their_cause(read, suffix, text, message):
     with pytest.raises(InputError, match=message):
-        parse(text, "file")
+        read(suffix, text)
 
 
 @given(st.lists(st.sampled_from([*"[]{}:,-=\n \"'.1?|", "&a ", "*a", "<<", "!!int ", "a"])))
-def test_any_text_is_read_or_refused_by_name(pieces):
-    for parse in (parse_yaml, parse_toml):
+def test_any_text_is_read_or_refused_by_name(read, pieces):
+    for suffix in ("yaml", "toml"):
         try:
-            parse("".join(pieces), "file")
+            read(suffix, "".join(pieces))
         except InputError as error:
-            assert str(error).startswith("file ")
+            assert f"file.{suffix} " in str(error)

@@ -11,10 +11,10 @@ MEMBERS = {f"{n}.jpg": bytes([n + 1]) * (300 * n + 1) for n in range(5)}
 
 
 def read(path):
-    contents = read_contents(path)
+    members, problem = read_contents(path)
     with path.open("rb") as file:
-        sound = {name: it for name, it in contents.members.items() if not it.problem}
-        return {name: it.read(file) for name, it in sound.items()}, contents.problem
+        sound = {name: it for name, it in members.items() if not it.problem}
+        return {name: it.read(file) for name, it in sound.items()}, problem
 
 
 @pytest.fixture
@@ -103,5 +103,5 @@ def test_links_are_followed_only_inside_the_tar(tmp_path):
     members += [special("up", tarfile.LNKTYPE, "outside"), special("loop", tarfile.SYMTYPE, "loop")]
     tar = write_tar(tmp_path / "a.tar", members)
     assert read(tar) == ({"d/a": b"a", "hard": b"a", "e/soft": b"a"}, "")
-    unread = {name for name, member in read_contents(tar).members.items() if member.problem}
+    unread = {name for name, member in read_contents(tar)[0].items() if member.problem}
     assert unread == {"pipe", "out", "up", "loop"}

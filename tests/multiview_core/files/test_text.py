@@ -100,11 +100,10 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 @pytest.mark.parametrize(
     ("text", "hint"),
     [
-        ('{"a": 1,\n}', "comma"),
-        ("```json\n[]\n```", "It has '```json' there"),
-        ("{'a': 1}", "It has \"'a': 1}\" there"),
-        ("[1, 2", "ends too early"),
-        ("\n", "ends too early"),
+        ('{"a": 1,\n}', r"near '{\"a\": 1,\\n}'.*stray comma"),
+        ("```json\n[]\n```", "near '```json"),
+        ("{'a': 1}", "double quotes.*near \"{'a': 1}\""),
+        ("[1, 2", r"near '\[1, 2'.*a cut"),
     ],
 )
 def test_bad_json_names_its_cause(text, hint):
