@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sized
 from functools import partial
 from itertools import islice
@@ -62,10 +61,7 @@ def explains_most(pairs: Sized, *sides: Sized) -> bool:
 
 def coco_id(key: str) -> int | None:
     """Find the id in `42`, `000000000042.jpg` or `COCO_val2014_000000000042.jpg.npz`."""
-    if _BARE_ID.fullmatch(file := _parse(key).file):
-        return int(file)
-    match = _COCO_NAME.fullmatch(_stem(file))
-    return int(match[1]) if match else None
+    return _coco_id(_parse(key).file)
 
 
 def is_image_name(name: str) -> bool:
@@ -95,12 +91,14 @@ def _one_to_one(pairs: _Pairs, earlier: Mapping[Any, str]) -> dict[Any, str]:
 
 def _pairs(names: list[_Path], keys: list[_Path], label: Callable[[_Path], Hashable]) -> _Pairs:
     """Pair the names and keys that have the same label, which no other has. None is no label."""
-    groups: dict[Hashable, tuple[list[_Path], list[_Path]]] = defaultdict(lambda: ([], []))
-    for side, paths in enumerate((names, keys)):
+    sides: tuple[dict[Hashable, _Path | None], ...] = {}, {}  # None where several share the label
+    for by_label, paths in zip(sides, (names, keys), strict=True):
         for path in paths:
-            groups[label(path)][side].append(path)
-    groups.pop(None, None)
-    return [(one[0], other[0]) for one, other in groups.values() if len(one) == len(other) == 1]
+            value = label(path)
+            by_label[value] = None if value in by_label else path
+    for value, name in sides[0].items():
+        if value is not None and name and (key := sides[1].get(value)):
+            yield name, key
 
 
 def _loose_pairs(names: list[_Path], keys: list[_Path]) -> _Pairs:
@@ -108,7 +106,7 @@ def _loose_pairs(names: list[_Path], keys: list[_Path]) -> _Pairs:
     name_folders, key_folders = {name.folders for name in names}, {key.folders for key in keys}
     on_both_sides = name_folders & key_folders
     deepest = min(max(map(len, name_folders)), max(map(len, key_folders)))
-    for label in (str, _stem, coco_id):
+    for label in (str, _stem, _coco_id):
         for depth in range(deepest, -1, -1):
             for name, key in _pairs(names, keys, partial(_tail, depth, label)):
                 one_ends_the_other = depth in (len(name.folders), len(key.folders))
@@ -155,3 +153,10 @@ def _parse(given: str | int) -> _Path:
 def _stem(file: str) -> str:
     """Only an image's suffix is cut, so that `a.v1` and `a.v2` stay apart."""
     return _IMAGE.sub("", file)
+
+
+def _coco_id(file: str) -> int | None:
+    if _BARE_ID.fullmatch(file):
+        return int(file)
+    match = _COCO_NAME.fullmatch(_stem(file))
+    return int(match[1]) if match else None
