@@ -132,4 +132,4 @@ def test_the_pipeline_refuses_int8_before_it_extracts(tmp_path):
     write_captions(tmp_path / "captions.csv", draw_scenes(tmp_path / "images", 4))
     flags = "--captions", tmp_path / "captions.csv", "--out", tmp_path / "out"
     said = run("caption-pipeline", tmp_path / "images", *flags, "--precision", "int8", status=2)
-    assert "int8 cannot" in said.stderr and not (tmp_path / "out").exists()
+    assert "trained in int8" in said.stderr and not (tmp_path / "out").exists()
