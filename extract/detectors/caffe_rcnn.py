@@ -111,11 +111,12 @@ class CaffeRCNN(TwoStageDetector):
         return torch.cat(features)
 
     def classify(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        head = self.roi_heads.box_predictor
-        classes = head.cls_score(features).float()
+        # The layouts name these four layers differently, but have them in one order.
+        classifier, embedding, hidden, output = self.roi_heads.box_predictor.children()
+        classes = classifier(features).float()
         # The likeliest class conditions the attributes even when it is the background.
-        joined = torch.cat([features, head.cls_embed(classes.argmax(dim=1))], dim=1)
-        attributes = head.attr_linear2(head.attr_linear1(joined).relu_()).float()
+        joined = torch.cat([features, embedding(classes.argmax(dim=1))], dim=1)
+        attributes = output(hidden(joined).relu_()).float()
         return classes.softmax(dim=1), attributes.softmax(dim=1)
 
 

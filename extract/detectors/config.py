@@ -5,7 +5,6 @@
 
 import difflib
 import json
-import logging
 import re
 from ast import literal_eval
 from collections.abc import Mapping
@@ -18,8 +17,6 @@ from detectron2.config import CfgNode, get_cfg
 
 from multiview_core.errors import InputError
 from multiview_core.files.configs import read_config_file
-
-log = logging.getLogger(__name__)
 
 Settings = dict[str, Any]
 
@@ -119,15 +116,21 @@ def zoo_configs() -> dict[str, Path]:
 
 
 def read_config(path: Path) -> CfgNode:
-    """Read a YAML config and its `_BASE_` files, leaving out keys that this detectron2 lacks."""
+    """Read a YAML config and its `_BASE_` files, without unknown keys that shape no feature."""
     settings = _read_settings(path, ())
     if settings.get("VERSION", 2) != 2:
         raise InputError(f"{path} is a version {settings['VERSION']} config; only 2 is read.")
     if not any(key.startswith("MODEL.") for key in settings):
         raise InputError(f"{path} is not a detectron2 config: it has no MODEL section.")
     known = flatten(get_cfg())
-    if unknown := [key for key in settings if key.startswith("MODEL.") and key not in known]:
-        log.warning("%s: detectron2 lacks, and so ignores, %s.", path, ", ".join(unknown))
+    for key in sorted(settings.keys() - known.keys()):
+        # A later detectron2 writes these into every config. The first only shape training.
+        is_harmless = "FED_LOSS" in key or (key.endswith("USE_SIGMOID_CE") and not settings[key])
+        if key.startswith(("MODEL.", "INPUT.")) and not is_harmless:
+            raise InputError(
+                f"{path}: detectron2 has no key {key}, so the features might not be your model's. "
+                "Correct its spelling, or delete it if it has no bearing on inference."
+            )
     return make_config({key: settings[key] for key in settings if key in known}, str(path))
 
 

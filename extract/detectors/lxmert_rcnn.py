@@ -55,10 +55,3 @@ class LxmertRCNN(CaffeRCNN):
         return top_proposals(
             scores, head.anchor_deltas(hidden), anchors.tensor, size, PROPOSAL_COUNT
         )
-
-    def classify(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        head = self.roi_heads.box_predictor
-        classes = head.cls_score(features).float()
-        joined = torch.cat([features, head.cls_embedding(classes.argmax(dim=1))], dim=1)
-        attributes = head.attr_score(head.fc_attr(joined).relu_()).float()
-        return classes.softmax(dim=1), attributes.softmax(dim=1)

@@ -184,6 +184,11 @@ class View(ABC):
         """Return features for the given boxes, which are all kept, unchanged and in their order."""
 
 
+def regions_of(**fields: torch.Tensor) -> Regions:
+    arrays: dict[str, Any] = {name: field.numpy(force=True) for name, field in fields.items()}
+    return Regions(**arrays)
+
+
 def _dead_leaves(height: int, width: int) -> np.ndarray:
     """Draw ever smaller boxes over each other. Unlike noise, this has flat areas and edges at all
     scales, so it drives a network's outliers as a photo does, and int8 can be fitted to it."""

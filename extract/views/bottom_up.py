@@ -1,8 +1,12 @@
-"""`r101`, `r152` and `r101-lxmert`: bottom-up attention's Visual Genome detectors."""
+"""`r101`, `r152`, `r101-lxmert` and `x101`: bottom-up attention's Visual Genome detectors.
+
+`x101` is Jiang et al.'s (CVPR 2020). It stands in for the paper's own, which was not published.
+"""
 
 from functools import partial
 
 from extract.detectors.caffe_rcnn import CaffeRCNN
+from extract.detectors.grid_rcnn import GridRCNN
 from extract.detectors.lxmert_rcnn import LxmertRCNN
 from extract.views.base import View, ViewRequest
 from extract.views.published import Published, PublishedView
@@ -35,6 +39,14 @@ DETECTORS = {
         rank=75,
         has_names=True,
         short_side=800,
+    ),
+    "x101": Published(
+        network=partial(GridRCNN, (3, 4, 23, 3)),
+        url="https://dl.fbaipublicfiles.com/grid-feats-vqa/X-101/X-101.pth",
+        page="https://github.com/facebookresearch/grid-feats-vqa",
+        resize_method="bilinear",
+        rank=70,
+        has_names=False,  # its order is that of its publishers' annotation files
     ),
 }
 

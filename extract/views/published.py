@@ -15,7 +15,7 @@ from extract.detectors.selection import NMS_THRESHOLD, or_whole_image, select_re
 from extract.detectors.two_stage import TwoStageDetector
 from extract.images.resize import Method, Resize
 from extract.store.record import Regions
-from extract.views.base import Picture, View, ViewRequest
+from extract.views.base import Picture, View, ViewRequest, regions_of
 from multiview_core.errors import InputError
 from multiview_core.speed.hardware import upload
 from multiview_core.weights.checkpoint import load_strictly, read_checkpoint
@@ -78,7 +78,7 @@ class PublishedView(View):
         boxes = self._tensor(given)
         features, classes, attributes = self._describe(picture, self._feature_map(picture), boxes)
         scores, labels = classes.max(dim=1)
-        return _regions(features, boxes, scores, labels, attributes)
+        return _regions(attributes, labels, features=features, boxes=boxes, scores=scores)
 
     def _find(self, picture: Picture) -> Regions:
         feature_map = self._feature_map(picture)
@@ -88,7 +88,8 @@ class PublishedView(View):
         kept, scores, labels = select_regions(
             boxes, classes, self.box_rule.keep, caffe=self.model.caffe_boxes
         )
-        return _regions(features[kept], boxes[kept], scores, labels, attributes[kept])
+        features, boxes = features[kept], boxes[kept]
+        return _regions(attributes[kept], labels, features=features, boxes=boxes, scores=scores)
 
     def _tensor(self, values: ArrayLike) -> torch.Tensor:
         return upload(torch.from_numpy(np.array(values, dtype=np.float32, order="C")), self.device)
@@ -119,22 +120,10 @@ class PublishedView(View):
         return features, classes[:, self.model.foreground], attributes[:, self.model.foreground]
 
 
-def _regions(
-    features: torch.Tensor,
-    boxes: torch.Tensor,
-    scores: torch.Tensor,
-    labels: torch.Tensor,
-    attribute_probabilities: torch.Tensor,
-) -> Regions:
-    attribute_scores, attributes = attribute_probabilities.max(dim=1)
-    return Regions(
-        features=features.numpy(force=True),
-        boxes=boxes.numpy(force=True),
-        scores=scores.numpy(force=True),
-        labels=labels.int().numpy(force=True),
-        attributes=attributes.int().numpy(force=True),
-        attribute_scores=attribute_scores.numpy(force=True),
-    )
+def _regions(attributes: torch.Tensor, labels: torch.Tensor, **fields: torch.Tensor) -> Regions:
+    """Make regions that each have the likeliest of their `attributes` [R, A]."""
+    scores, best = attributes.max(dim=1)
+    return regions_of(labels=labels.int(), attributes=best.int(), attribute_scores=scores, **fields)
 
 
 def _load(published: Published, request: ViewRequest) -> tuple[WeightsFile, TwoStageDetector]:

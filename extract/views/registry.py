@@ -38,7 +38,7 @@ _DETECTRON2_VIEWS = {
     "r101": "bottom_up",
     "r152": "bottom_up",
     "r101-lxmert": "bottom_up",
-    "x101": "grid_feats",
+    "x101": "bottom_up",
     "r101-coco": "zoo",
     "x101-coco": "zoo",
     "d2:": "zoo",

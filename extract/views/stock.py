@@ -19,7 +19,7 @@ from extract.detectors.blueprint import Blueprint
 from extract.detectors.selection import or_whole_image, select_regions
 from extract.images.resize import ImageSize, Resize
 from extract.store.record import Regions
-from extract.views.base import Picture, View, ViewRequest
+from extract.views.base import Picture, View, ViewRequest, regions_of
 from multiview_core.errors import InputError
 from multiview_core.speed.hardware import upload
 from multiview_core.weights.search import WeightsFile
@@ -127,7 +127,7 @@ class _RCNNView(_StockView):
         if self.model.attribute_head is not None:
             best = self.model.attribute_head(features, labels).float().softmax(dim=1).max(dim=1)
             fields |= {"attributes": best.indices.int(), "attribute_scores": best.values}
-        return _regions(**fields)
+        return regions_of(**fields)
 
 
 class _RetinaNetView(_StockView):
@@ -164,15 +164,10 @@ class _RetinaNetView(_StockView):
         kept, scores, labels = select_regions(boxes[best], logits[best].sigmoid(), self.rule.keep)
         boxes = boxes[best[kept]]
         features = self._features(picture, maps, boxes)
-        return _regions(features=features, boxes=boxes, scores=scores, labels=labels.int())
+        return regions_of(features=features, boxes=boxes, scores=scores, labels=labels.int())
 
     def _pool(self, boxes: Tensor, features: Tensor) -> Regions:
-        return _regions(features=features, boxes=boxes)
-
-
-def _regions(**fields: Tensor) -> Regions:
-    arrays: dict[str, Any] = {name: field.cpu().numpy() for name, field in fields.items()}
-    return Regions(**arrays)
+        return regions_of(features=features, boxes=boxes)
 
 
 def _in_original(boxes: Tensor, picture: Picture) -> Tensor:

@@ -17,13 +17,13 @@ def test_the_zoos_configs_read_as_detectron2_reads_them():
         assert as_json(read_config(path)) == as_json(stock), path
 
 
-def test_a_dump_from_a_later_detectron2_is_read(tmp_path, caplog):
+def test_a_dump_from_a_later_detectron2_is_read(tmp_path):
     config = read_config(zoo_configs()["COCO-Detection/retinanet_R_50_FPN_1x"])
     later = config.clone()
     later.SOLVER.BASE_LR_END, later.MODEL.ROI_BOX_HEAD.USE_FED_LOSS = 0.0, False
+    later.MODEL.ROI_BOX_HEAD.USE_SIGMOID_CE = False
     (tmp_path / "config.yaml").write_text(later.dump())
     assert as_json(read_config(tmp_path / "config.yaml")) == as_json(config)
-    assert "USE_FED_LOSS" in caplog.text and "BASE_LR_END" not in caplog.text
 
 
 def test_a_base_may_be_a_zoo_name(tmp_path):
@@ -54,6 +54,9 @@ def test_code_in_a_config_is_not_run(tmp_path, value):
         ("MODEL: &a {A: *a}", "100 levels"),
         ("_BASE_: c.yaml", "its own _BASE_"),
         ("_BASE_: gone.yaml", "Cannot read .*gone.yaml"),
+        ("MODEL: {RESNETS: {STRIDE_IN_1x1: false}}", "no key MODEL.RESNETS.STRIDE_IN_1x1"),
+        ("MODEL: {ROI_BOX_HEAD: {USE_SIGMOID_CE: true}}", "no key .*USE_SIGMOID_CE"),
+        ("{MODEL: {MASK_ON: false}, INPUT: {FORMATS: RGB}}", "no key INPUT.FORMATS"),
         ("VERSION: 1", "version 1"),
         ("MODEL: {RESNETS: {DEPTH: deep}}", "DEPTH takes a value such as 50"),
     ],

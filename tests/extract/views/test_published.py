@@ -24,7 +24,6 @@ from tests.file_server import serve
 from tests.support import run
 
 bottom_up = pytest.importorskip("extract.views.bottom_up")
-grid_feats = pytest.importorskip("extract.views.grid_feats")
 
 ANCHORS = "proposal_generator.anchor_generator.cell_anchors.0"
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
@@ -38,7 +37,7 @@ class Small:
 
     def __init__(self, name, folder, monkeypatch, stem_width=8, depths=(1, 1, 1, 2)):
         self.name, self.path = name, folder / "given.pth"
-        self.table = (grid_feats if name == "x101" else bottom_up).DETECTORS
+        self.table = bottom_up.DETECTORS
         full = self.table[name].network
         self.network = partial(full.func, depths, stem_width=stem_width, **full.keywords)
         monkeypatch.setitem(self.table, name, replace(self.table[name], network=self.network))
