@@ -37,9 +37,9 @@ def read_result_records(
     results: dict[str | int, CaptionedImage] = {}
     notes = []  # such as a spreadsheet's row of totals
     for record in found:
-        image = record.id if str(record.id) == record.name else record.name
+        image = record.id
         if has_files and not is_image_name(record.name) and not any(record.captions):
-            notes.append(image)
+            notes.append(record.name)
         elif (count := len(record.captions) + (image in results)) != 1:
             raise InputError(f"{origin} has {count} captions for {image!r}, not one. {_FORMATS}")
         elif len(record.captions[0]) > records.MAX_CAPTION_CHARACTERS:
@@ -61,7 +61,7 @@ def _read(source: object, whole_sidecars: bool) -> list[CaptionedImage]:
         raise InputError(f"results takes a path or a dict of captions, not {source!r:.60}.")
     if not (path := Path(source)).is_dir():
         try:
-            return read_file(CaptionFile(path, ReadOptions(strict=True))).records
+            return read_file(CaptionFile(path, ReadOptions(as_results=True))).records
         except NotCaptionsError as error:
             cause = str(error).partition(". ")[0].rstrip(".")  # the rest is advice on references
             raise InputError(f"{path} holds no results. {cause}. {_FORMATS}") from error

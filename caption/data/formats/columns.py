@@ -36,8 +36,8 @@ class ReadOptions:
     encoding: str | None = None
     keys: Collection[str | int] = ()
     """The images that the captions are wanted for, where they are known."""
-    strict: bool = False
-    """Refuse a record that lacks its image or its caption, in place of leaving it out."""
+    as_results: bool = False
+    """Then no record may lack its image or caption, and the image column alone gives its id."""
 
     def names_columns(self, fields: Collection[str]) -> bool:
         """Tell whether some field is named as an image, and another as a caption or the split."""

@@ -90,6 +90,7 @@ class CaptionFile:
     def read_records(self, unit: str, numbered: Numbered, has_ids: bool = True) -> ParsedFile:
         """Read a table's rows or JSON's objects. An error names the `unit` and its number."""
         path, options = self.path, self.options
+        has_ids &= not options.as_results
         rows = {f"{unit} {number}": row for number, row in numbered}
         if place := next((place for place in rows if not isinstance(rows[place], dict)), None):
             raise InputError(f"{path}, {place} is not a JSON object but {rows[place]!r:.60}.")
@@ -100,7 +101,7 @@ class CaptionFile:
             images = columns.images_at(row, image_columns, where)
             captions = columns.captions_of(row, options.caption_column, where)
             if not (images and (captions or columns.has_only_splits(row))):
-                if options.strict and captions != ("",):
+                if options.as_results and captions != ("",):
                     raise InputError(f"{where} needs an image and a caption, but has {row!r:.80}.")
                 unusable.append(place)
                 continue

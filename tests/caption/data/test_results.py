@@ -31,6 +31,11 @@ def test_coco_ids_keep_their_type(tmp_path, indent):
     assert read_results(tmp_path / "out") == {1: "a dog", "2": ""}
 
 
+def test_a_key_that_is_a_number_stays_text_beside_its_id(tmp_path):
+    write(tmp_path, {"out": '{"image": "42", "image_id": 42, "caption": "a dog"}'})
+    assert read_results(tmp_path / "out") == {"42": "a dog"}
+
+
 @pytest.mark.parametrize("delimiter", ",;\t")
 def test_csv_loses_only_the_formula_guard(tmp_path, delimiter):
     rows = [*RESULTS.items(), ("'=1.jpg", "'-5 degrees"), ("'x.jpg", "'90s car")]
