@@ -7,6 +7,7 @@ from collections.abc import Iterable, Set
 log = logging.getLogger(__name__)
 
 _BAND = 2**64 // 20  # 5% of the hashes
+_HANDFUL = 20
 _BEYOND_CHANCE = 300  # so many images all miss a 5% band once in five million times
 
 
@@ -29,16 +30,17 @@ def members_among(hashed: dict[str, str], names: Set[str], split: str) -> set[st
 
     Test never does, since a model may have been trained on that image.
     """
-    members = {name for name in names if hashed.get(name) == split}
-    whole_train = [name for name in hashed if hashed[name] == "train"]
-    train = [name for name in whole_train if name in names]
-    is_deliberate = len(names) >= _BEYOND_CHANCE or names == set(whole_train)
-    if is_deliberate or not train or "val" in map(hashed.get, names):
-        return members
-    if split == "val":
-        log.warning("None of these images falls in val, so it takes %r.", train[0])
-        return {train[0]}
-    return members - {train[0]} or members
+    given = {name: part for name, part in hashed.items() if name in names}
+    train = [name for name in given if given[name] == "train"]
+    is_whole_train = len(given) == len(train) == [*hashed.values()].count("train") > _HANDFUL
+    is_chance = "val" not in given.values() and len(given) < _BEYOND_CHANCE and not is_whole_train
+    # One image alone may be the results for a val split that took it.
+    is_lone = split == "val" and len(train) == len(given) == 1 < len(hashed)
+    if is_chance and (len(train) > 1 or is_lone):
+        given[train[0]] = "val"
+        if split == "val":
+            log.warning("None of these images falls in val, so it takes %r.", train[0])
+    return {name for name in given if given[name] == split}
 
 
 def _hash(name: str) -> int:

@@ -96,6 +96,14 @@ def test_rows_that_are_added_to_train_move_no_other_image():
     assert found == [sorted(train + added), val, test]
 
 
+def test_val_never_takes_the_only_hashed_training_image():
+    captions = with_splits(dict.fromkeys(numbered(40)) | {"added": "train"})
+    keys = ["0.jpg", "13.jpg", "added"]  # 13.jpg is in test
+    assert select(captions, keys, "train") == ["0.jpg", "added"]
+    with pytest.raises(InputError, match="val split is empty"):
+        select(captions, keys, "val")
+
+
 def test_no_test_split_is_invented_beside_given_ones():
     splits = {"a": "train", "b": "val"}
     with pytest.raises(InputError, match="only train and val"):
