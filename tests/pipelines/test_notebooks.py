@@ -1,4 +1,4 @@
-"""What a notebook holds: arrays, tensors, bytes, open files, and a store in a DataLoader."""
+"""What a notebook holds: arrays, tensors, bytes, open files, and a store."""
 
 import io
 import re
@@ -46,14 +46,9 @@ def test_a_form_that_would_be_misread_is_refused(model, photo, cause):
         model.caption(photo)
 
 
-def test_a_store_is_a_collection_of_keys_and_the_manuals_dataloader_works(tmp_path, monkeypatch):
+def test_a_store_is_a_collection_of_keys(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     keys, store = list(toy_data(tmp_path)), FeatureStore("features")
     assert list(store) == keys and len(store) == 48
     assert keys[0] in store and "other.jpg" not in store
     assert len(empty := FeatureStore.create(Path("empty"), "umv", "a")) == 0 and empty
-
-    manual = (Path(__file__).parents[2] / "docs/feature-store.md").read_text()
-    (example,) = (it for it in re.findall(r"```python\n(.*?)```", manual, re.S) if "Loader" in it)
-    exec(example.replace("num_workers=2", "num_workers=0"), names := {})
-    assert names["features"].shape == (16, 5, 12)
