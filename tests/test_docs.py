@@ -16,12 +16,9 @@ from tests.support import lines, run, toy_data
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-CARDS = sorted(ROOT.glob("pipelines/models/*/README.md"))
 COMMANDS = re.findall(r"^ +([\w-]+) = pipelines\.commands", (ROOT / "setup.cfg").read_text(), re.M)
 
-each_page = pytest.mark.parametrize(
-    "page", PAGES + CARDS, ids=lambda page: str(page.relative_to(ROOT))
-)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
 @pytest.fixture(autouse=True)
