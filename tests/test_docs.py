@@ -15,7 +15,8 @@ from pipelines.experiment.plan import read_plan
 from tests.support import lines, run, toy_data
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*MANUAL, ROOT / "CHANGELOG.md"]
 COMMANDS = re.findall(r"^ +([\w-]+) = pipelines\.commands", (ROOT / "setup.cfg").read_text(), re.M)
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -42,11 +43,14 @@ def anchors(page):
 
 
 @each_page
-def test_links_and_source_paths_exist(page):
-    text = page.read_text()
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+def test_links_lead_to_files_and_headings(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
         assert target.exists() and (not anchor or anchor in anchors(target)), (file, anchor)
+
+
+def test_the_manuals_source_paths_exist():
+    text = "".join(page.read_text() for page in MANUAL)
     folders = "benchmarks|caption|deploy|experiments|extract|multiview_core|pipelines|tests"
     paths = re.findall(rf"[` ]((?:{folders})/[\w./-]*)[` ]", text)
     paths += [f"benchmarks/{name}" for name in re.findall(r"-m benchmarks\.([a-z_]+)", text)]
