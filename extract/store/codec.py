@@ -1,6 +1,6 @@
 """The bytes of records and indexes: JSON fields and named, typed arrays under one checksum.
 
-docs/feature-store.md gives the layout. Nothing here can run code, and decoding copies no array.
+docs/formats.md gives the layout. Nothing here can run code, and decoding copies no array.
 """
 
 import json
