@@ -18,19 +18,27 @@ from pipelines import FeatureStore, extract_features, train
 
 VIEW = "siglip2"
 NAMES = Path(__file__).with_name("names.txt")
-SENTENCES_PER_NAME = 5
+SENTENCES_PER_NAME = 2
 RETRIEVED = 4
 """The number of sentences that label each uncaptioned photo."""
 
 CROSS_ENTROPY = {
-    "epochs": 6,
+    "decoder_blocks": 3,
+    "epochs": 8,
     "self_critical_epochs": 0,
     "min_count": 8,
     "batch_size": 256,
     "learning_rate": 2e-3,
-    "weight_decay": 0.2,
+    "view_dropout": 0.1,
+    "region_dropout": 0.3,
+    "summary_share": 0.15,
 }
-SELF_CRITICAL = {"epochs": 0, "self_critical_epochs": 2, "batch_size": 128}
+SELF_CRITICAL = {
+    "epochs": 0,
+    "self_critical_epochs": 3,
+    "self_critical_rate": 1e-4,
+    "batch_size": 128,
+}
 
 Row = dict[str, Any]
 
@@ -50,7 +58,9 @@ class Recipe:
         photos = self.split("train") + self.labelled
         texts = self.written + self.made_up
         base = self.train(f"{name}-cross-entropy", photos, texts, CROSS_ENTROPY)
-        tuned = self.train(f"{name}-self-critical", photos, self.made_up[::4], SELF_CRITICAL, base)
+        # A reward from one reference is mostly noise.
+        photos = [row for row in photos if len(row["captions"]) > 1]
+        tuned = self.train(f"{name}-self-critical", photos, self.made_up[::12], SELF_CRITICAL, base)
         return bundle(tuned, self.work / name, no_repeat_ngram=2)
 
     def split(self, name: str) -> list[Row]:

@@ -56,7 +56,7 @@ def is_plural(name: str) -> bool:
 
 def prompt(name: str) -> str:
     """Return the sentence whose vector from the text tower stands for a name."""
-    return f"a photo of a {name.lower()}."
+    return f"this is a photo of {name.lower()}."
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,9 +39,6 @@ class TransformerConfig(Architecture):
     encoder: Literal["auto", "single", "amv", "umv", "added"] = "auto"
     """`auto` is `single` for one view, and otherwise the store's mode. `added` is `single` on the
     first view, with all the others as `added_views`."""
-    added_views: int = 0
-    """This many of the last views bypass `encoder`. Each has an encoder of its own, and reaches
-    the decoder through attention whose output begins at zero."""
     width: int = 512
     heads: int = 8
     encoder_blocks: int = 6
@@ -55,6 +52,9 @@ class TransformerConfig(Architecture):
     word_order: Literal["lstm", "positional"] = "lstm"
     word_dropout: float = 0.0
     """The share of input words read as unknown in training, which makes the image matter more."""
+    added_views: int = 0
+    """This many of the last views bypass `encoder`. Each has an encoder of its own, and reaches
+    the decoder through attention whose output begins at zero."""
     view_dropout: float = 0.0
     """The share of training images that have one view hidden, if others or names remain."""
     name_noise: float = 1.5

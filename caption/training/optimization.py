@@ -27,6 +27,9 @@ class Optimization:
         self.horizon = config.average_epochs * steps_per_epoch
         self.kept = copy.deepcopy(network).requires_grad_(False) if self.horizon else network
         """The network to validate and to save."""
+        for module in self.kept.modules():
+            if isinstance(module, torch.nn.RNNBase):
+                module.flatten_parameters()  # cuDNN needs one block of weights, which a copy lacks
 
     def step(self, rate: float, steps_taken: int) -> None:
         """Apply the gradients of a loss that `scaler` has scaled, and clear them."""

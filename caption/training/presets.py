@@ -15,6 +15,7 @@ _SMALL: dict[str, Any] = {
     "attention_dropout": 0.0,
     "word_width": None,
     "word_dropout": 0.1,
+    "view_dropout": 0.3,
     "normalize_features": True,
     "image_summary": True,
     "max_regions": 36,
@@ -78,7 +79,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "self_critical_epochs": 10,
     },
     "small": _SMALL,
-    "tiny": _SMALL | _FEW_IMAGES | {"encoder": "auto", "decoder_blocks": 1},
+    "tiny": _SMALL | _FEW_IMAGES | {"encoder": "auto", "view_dropout": 0.0, "decoder_blocks": 1},
     "finetune": _SMALL
     | {
         "min_count": 1,

@@ -32,7 +32,7 @@ def meaning(name):
 
 
 def vectors(_, __, prompts):
-    return np.stack([meaning(text.removeprefix("a photo of a ")[:-1]) for text in prompts])
+    return np.stack([meaning(text.removeprefix("this is a photo of ")[:-1]) for text in prompts])
 
 
 def sentence(name):
