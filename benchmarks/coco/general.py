@@ -19,6 +19,8 @@ from pipelines import FeatureStore, extract_features, train
 VIEW = "siglip2"
 NAMES = Path(__file__).with_name("names.txt")
 SENTENCES_PER_NAME = 2
+POINTER_BONUS = 1.0
+"""COCO's captions teach a model to prefer its own words to a name. This logit makes up for that."""
 RETRIEVED = 4
 """The number of sentences that label each uncaptioned photo."""
 
@@ -61,7 +63,7 @@ class Recipe:
         # A reward from one reference is mostly noise.
         photos = [row for row in photos if len(row["captions"]) > 1]
         tuned = self.train(f"{name}-self-critical", photos, self.made_up[::12], SELF_CRITICAL, base)
-        return bundle(tuned, self.work / name, no_repeat_ngram=2)
+        return bundle(tuned, self.work / name, POINTER_BONUS, no_repeat_ngram=2)
 
     def split(self, name: str) -> list[Row]:
         """Return a split's photos, less those on which the published systems are compared."""

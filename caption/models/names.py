@@ -26,6 +26,8 @@ POINTERS = 12
 """K, the number of names that a photo gets."""
 CUES = 5
 """The numbers that follow a name's vector in its region. See `Names.add_view`."""
+HEAD_START = 0.015
+"""What is added to the cosine of a name that the user gives for a job, and so expects to see."""
 MOST_NAMES, LONGEST_NAME = 200_000, 100
 
 _PLURAL = re.compile(r"(?<![sui])s$|\b(people|children|men|women)$")
@@ -66,6 +68,8 @@ class Names:
     texts: Sequence[str] = ()
     vectors: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.int8))
     """[N, W] in int8. Only their directions count."""
+    favoured: frozenset[str] = frozenset()
+    """The names that get a `HEAD_START`."""
 
     def extended(self, texts: Sequence[str], vectors: np.ndarray) -> "Names":
         """Add names. One that differs from an earlier name only in case takes that one's place."""
@@ -102,7 +106,7 @@ class Names:
     def _nearest(self, view: RegionBatch, count: int) -> tuple[Tensor, Tensor]:
         """Return the cosines and the rows [B, count] of the names nearest to each summary."""
         summaries = F.normalize(view.first_regions().float(), dim=1)
-        return (summaries @ self._directions.T).topk(count)
+        return (summaries @ self._directions.T + self._head_starts).topk(count)
 
     def _texts(self, rows: Tensor) -> list[list[str]]:
         return [[self.texts[row] for row in image] for image in rows.tolist()]
@@ -110,6 +114,10 @@ class Names:
     @cached_property
     def _directions(self) -> Tensor:
         return F.normalize(self.vectors.float(), dim=1)
+
+    @cached_property
+    def _head_starts(self) -> Tensor:
+        return HEAD_START * torch.tensor([text in self.favoured for text in self.texts])
 
     @cached_property
     def _centre(self) -> Tensor:

@@ -145,7 +145,8 @@ class SavedModel:
 
     def fingerprint(self) -> str:
         """Return a hash of the vocabulary, names and weights, which identifies the model."""
-        entries = [*self.spec.tokenizer.vocabulary, *self.spec.names.texts]
+        names = self.spec.names
+        entries = [*self.spec.tokenizer.vocabulary, *names.texts, *sorted(names.favoured)]
         digest = hashlib.sha256("\0".join(entries).encode(errors="replace"))
         for _, tensor in sorted(self.network.state_dict().items()):
             digest.update(tensor.cpu().contiguous().numpy().data)

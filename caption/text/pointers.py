@@ -2,18 +2,18 @@
 
 A pointer is a token that follows the vocabulary: token `len(tokenizer) + k` is the photo's name k.
 A model chooses its article before it chooses the name, so it always writes "a" before a pointer,
-and spelling the name out turns that into "an" where English needs it.
+and spelling the caption out gives every word the "a" or "an" that English needs.
 """
 
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 
 from caption.text.tokenizer import Tokenizer
 
 _VOWEL_SOUND = re.compile(
-    r"(?i:(?!uni[^mn]|u[bkrst][aeiou]|eu|ewe|one\b)[aeiouàâäéèêîô]|hour|heir|hono|x-)"
+    r"(?i:(?!uni[^mn]|u[bkrst][aeiou]|u\b|eu|ewe|on(c?e)\b)[aeiouàâäéèêîô]|hour|heir|hono|x-)"
     r"|[FHLMNRSX][A-Z]{0,2}\b|8|1[18]\b"  # letters and numbers that are read out: SUV, 8 ball
 )
 
@@ -43,13 +43,16 @@ def spell_each(
     tokenizer: Tokenizer, tokens: Sequence[int], names: Sequence[str]
 ) -> list[list[int]]:
     """Return what `spell` puts in the place of each token."""
-    articles, spelt = _articles(tokenizer), [[token] for token in tokens]
-    for place, token in enumerate(tokens):
-        if token >= len(tokenizer):
-            name = names[token - len(tokenizer)]
-            spelt[place] = _encode(tokenizer, name)
-            if place and (forms := articles.get(tokens[place - 1])):
-                spelt[place - 1] = [forms[takes_an(name)]]
+    first, articles = len(tokenizer), _articles(tokenizer)
+    spelt = [
+        [token] if token < first else _encode(tokenizer, names[token - first]) for token in tokens
+    ]
+    for place, (token, following) in enumerate(pairwise(tokens)):
+        # Later in a sentence, a capital A is a letter's name.
+        if token in articles and (place == 0 or tokenizer.decode([token]).islower()):
+            word = tokenizer.decode([*chain(*spelt[place + 1 : place + 4])])
+            if following >= first or word[:1].islower():
+                spelt[place] = [articles[token][takes_an(word)]]
     return spelt
 
 
@@ -72,7 +75,7 @@ def _encode(tokenizer: Tokenizer, name: str) -> list[int]:
 
 @lru_cache(maxsize=8)
 def _articles(tokenizer: Tokenizer) -> dict[int, tuple[int, int]]:
-    """Map each indefinite article's token to those of "a" and "an", if the model writes English."""
-    numbers = tokenizer.numbers
+    """Map each indefinite article to "a" and "an", if the model points and writes English."""
+    numbers = tokenizer.numbers if tokenizer.pointers else {}
     pairs = [pair for pair in ((" a", " an"), (" A", " An")) if numbers.keys() >= {*pair, " the"}]
     return {numbers[word]: (numbers[a], numbers[an]) for a, an in pairs for word in (a, an)}

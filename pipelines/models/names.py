@@ -11,7 +11,7 @@ from multiview_core.speed.hardware import Hardware
 
 
 def with_names(model: SavedModel, names: Sequence[str], hardware: Hardware) -> SavedModel:
-    """Return the model with these names beside its own. Its fingerprint covers them."""
+    """Return the model with these names, which it favours over its own."""
     spec = model.spec
     if not spec.names.texts:
         raise InputError(
@@ -19,4 +19,5 @@ def with_names(model: SavedModel, names: Sequence[str], hardware: Hardware) -> S
             "train a model with caption-train --names."
         )
     vectors = text_vectors(spec.inputs.views[0], [prompt(name) for name in names], hardware)
-    return replace(model, spec=replace(spec, names=spec.names.extended(names, vectors)))
+    extended = replace(spec.names.extended(names, vectors), favoured=frozenset(names))
+    return replace(model, spec=replace(spec, names=extended))

@@ -1,5 +1,7 @@
 """The list of names, and the Transformer that points at them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -41,6 +43,13 @@ def test_a_name_in_another_case_replaces_the_lists_own():
     names = NAMES.extended(["NAME 3", "Kea"], VECTORS[[3, 4]] * [[1], [-1]])
     assert len(names.texts) == 51
     assert names.tags(photos(VECTORS[3], -VECTORS[4]), 1) == [["NAME 3"], ["Kea"]]
+
+
+def test_a_favoured_name_wins_a_near_tie_and_no_more():
+    names = NAMES.extended(["close", "far"], VECTORS[3] + [[0.1], [0.5]] * VECTORS[4])
+    favoured = replace(names, favoured=frozenset({"close", "far"}))
+    assert names.tags(photos(VECTORS[3]), 3) == [["name 3", "close", "far"]]
+    assert favoured.tags(photos(VECTORS[3]), 3) == [["close", "name 3", "far"]]
 
 
 def test_a_file_of_names_is_tidied_or_refused_with_its_line(tmp_path):

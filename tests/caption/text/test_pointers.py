@@ -47,6 +47,14 @@ def test_a_name_is_written_as_typed_after_the_right_article(phrase):
     assert ENGLISH.decode(tokens).replace(" ", "") == phrase.replace(" ", "")
 
 
+@pytest.mark.parametrize(
+    ("written", "spelt"),
+    [("An dog on a egg.", "A dog on an egg."), ("An egg is A is a", "An egg is A is a")],
+)
+def test_plain_words_get_the_right_article_too(written, spelt):
+    assert ENGLISH.decode(spell(ENGLISH, ENGLISH.encode(written), [])) == spelt
+
+
 def test_other_languages_keep_their_a():
     portuguese = learnt("a escola e a praia")
     tokens = point(portuguese, portuguese.encode("a escola"), ["escola"])
