@@ -1,5 +1,6 @@
 """What a model reads: which views, made by which recipes, and which of their regions."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from caption.models.batches import RegionBatch
 from extract.store.manifest import ViewInfo
+from extract.store.recipe import MAX_REGIONS
 from extract.store.record import Record
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
@@ -45,6 +47,11 @@ class ModelInputs:
     box_source: ViewInfo | None
     """The view whose boxes all others pooled, which the model itself may not use. None in UMV."""
 
+    def __post_init__(self) -> None:
+        for view in self.views:
+            if grid := self.grid(view):
+                _check_region_count(math.prod(grid), view, "each image")
+
     @classmethod
     def choose(cls, store: FeatureStore, config: InputConfig) -> "ModelInputs":
         names = list(config.views or store.views)
@@ -70,6 +77,20 @@ class ModelInputs:
         first, *others = (view.recipe.grid for view in self.views)
         equal_grids = first is not None and all(grid == first for grid in others)
         return self.box_source is not None or equal_grids
+
+    def renamed(self, names: Mapping[str, str]) -> "ModelInputs":
+        """Return these inputs with the views that `names` lists under their new names."""
+
+        def rename(view: ViewInfo) -> ViewInfo:
+            return replace(view, name=names.get(view.name, view.name))
+
+        views, primary = tuple(map(rename, self.views)), self.config.primary
+        config = replace(
+            self.config,
+            views=tuple(view.name for view in views),
+            primary=primary and names.get(primary, primary),
+        )
+        return ModelInputs(config, views, self.box_source and rename(self.box_source))
 
     def require_independence(self) -> None:
         """Refuse a single view that needs a detector for its boxes, unless `primary` names that."""
@@ -115,6 +136,7 @@ class ModelInputs:
         regions = record.regions
         kept = slice(self.config.max_regions if self.source_of(view).recipe.ranked else None)
         features = regions.features[kept]
+        _check_region_count(len(features), view, record.key)
         if regions.boxes is None or record.image_size is None:
             boxes = _WHOLE_IMAGE.repeat(len(features), axis=0)
         else:
@@ -135,6 +157,14 @@ class ModelInputs:
             parts = [self.regions(view, records[view.name]) for records in images]
             batches.append(RegionBatch.of([x for x, _ in parts], [boxes for _, boxes in parts]))
         return batches
+
+
+def _check_region_count(count: int, view: ViewInfo, image: str) -> None:
+    if count > MAX_REGIONS:
+        raise InputError(
+            f"The view {view.name} gives {count:,} regions of {image}, above a model's limit of "
+            f"{MAX_REGIONS:,}. Use a smaller --grid-size, fewer --boxes, or a lower max_regions."
+        )
 
 
 def read_records(store: FeatureStore, key: str, views: Sequence[str]) -> dict[str, Record]:

@@ -1,6 +1,7 @@
 """A model on disk: `model.json` and `model.safetensors`. Loading one can run no code."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -21,17 +22,32 @@ from caption.text.tokenizer import Tokenizer
 from extract.store.manifest import ViewInfo
 from multiview_core.errors import InputError
 from multiview_core.files.atomic import write_bytes, write_json
-from multiview_core.files.text import read_versioned
+from multiview_core.files.text import read_json, read_versioned
 from multiview_core.settings import fields
 from multiview_core.weights.unfilled import unfilled
 
 FORMAT_VERSION = 3
 NAME_VECTORS = "name_vectors"
 SPEC_NAME, WEIGHTS_NAME = "model.json", "model.safetensors"
+PATHS_NAME = "view-paths.json"
+"""The full names of views that are named by an absolute path. It is no part of a shared model."""
 
 
 def architecture_name(architecture: Architecture) -> str:
     return next(name for name, kind in ARCHITECTURES.items() if type(architecture) is kind)
+
+
+def public_names(inputs: ModelInputs) -> dict[str, str]:
+    """Map each view's name that is an absolute path, such as `run:/home/me/a`, to `run:./a`."""
+    public: dict[str, str] = {}
+    names = dict.fromkeys([*inputs.names, *(inputs.source_of(view).name for view in inputs.views)])
+    for name in names:
+        if found := re.fullmatch(r"(\w+):([/~].*)", name):
+            short = f"{found[1]}:./{Path(found[2]).name}"
+            while short in (*names, *public.values()):
+                short += "+"
+            public[name] = short
+    return public
 
 
 @dataclass(frozen=True)
@@ -54,15 +70,17 @@ class ModelSpec:
         return network
 
     def write(self, folder: Path) -> None:
-        source = self.inputs.box_source
+        if public := public_names(self.inputs):
+            write_json(folder / PATHS_NAME, {short: name for name, short in public.items()})
+        inputs = self.inputs.renamed(public)
         content = {
             "format_version": FORMAT_VERSION,
             "architecture": architecture_name(self.architecture),
             "settings": asdict(self.architecture),  # type: ignore[call-overload]
-            "inputs": asdict(self.inputs.config),
+            "inputs": asdict(inputs.config),
             "decoding": asdict(self.decoding),
-            "views": [view.to_json() for view in self.inputs.views],
-            "box_source": source and source.to_json(),
+            "views": [view.to_json() for view in inputs.views],
+            "box_source": inputs.box_source and inputs.box_source.to_json(),
             "tokenizer": self.tokenizer.kind,
             "vocabulary": self.tokenizer.vocabulary,
             "names": list(self.names.texts),
@@ -79,6 +97,7 @@ class ModelSpec:
                 "or starter."
             )
         content = _migrated(read_versioned(path, FORMAT_VERSION))
+        full_names = read_json(folder / PATHS_NAME) if (folder / PATHS_NAME).exists() else {}
         architecture = find_architecture(str(content.get("architecture")))
         try:
             if (kind := content["tokenizer"]) not in TOKENIZERS:
@@ -88,7 +107,7 @@ class ModelSpec:
                 fields.build(InputConfig, content["inputs"]),
                 tuple(ViewInfo.from_json(view, path) for view in content["views"]),
                 source and ViewInfo.from_json(source, path),
-            )
+            ).renamed(full_names)
             names = [*map(str, content["names"])]
             return cls(
                 fields.build(architecture, content["settings"]),

@@ -1,13 +1,12 @@
 """The `README.md` of a run, which the Hugging Face hub shows as the model's card."""
 
 import logging
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from caption.models.inputs import ModelInputs
-from caption.saving.saved_model import architecture_name
+from caption.saving.saved_model import architecture_name, public_names
 from caption.training.markdown import escape_markdown
 from caption.training.planning import Plan
 from caption.training.run_folder import can_choose_by
@@ -71,7 +70,7 @@ def write_card(folder: Path, plan: Plan, best: Mapping[str, Any], start: str | N
     card = _CARD.format(
         architecture=architecture_name(spec.architecture),
         parameters=sum(parameter.numel() for parameter in plan.network.parameters()) / 1e6,
-        views=_describe_views(spec.inputs),
+        views=_describe_views(spec.inputs.renamed(public_names(spec.inputs))),
         vocabulary=len(spec.tokenizer.vocabulary),
         tokenizer=spec.tokenizer.kind,
         names=f", and {len(spec.names.texts):,} names to point at" if spec.names.texts else "",
@@ -85,15 +84,11 @@ def write_card(folder: Path, plan: Plan, best: Mapping[str, Any], start: str | N
 
 
 def _describe_views(inputs: ModelInputs) -> str:
-    """List the views, with any other that finds their regions, and none of the user's folders."""
-    views, source = ", ".join(map(_view_name, inputs.names)), inputs.box_source
+    """List the views, with any other that finds their regions."""
+    views, source = ", ".join(map(escape_markdown, inputs.names)), inputs.box_source
     if source and source.name not in inputs.names:
-        return f"{views} on the regions of {_view_name(source.name)}"
+        return f"{views} on the regions of {escape_markdown(source.name)}"
     return views
-
-
-def _view_name(name: str) -> str:
-    return escape_markdown(re.sub(r"(?<=:)[/~].*/(?=.)", "", name))
 
 
 def _sealed(card: bytes) -> bytes:

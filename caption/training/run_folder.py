@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from caption.saving.saved_model import (
+    PATHS_NAME,
     SPEC_NAME,
     WEIGHTS_NAME,
     ModelSpec,
@@ -21,7 +22,7 @@ from caption.saving.saved_model import (
 from caption.training.settings import Settings
 from extract.store.manifest import ViewInfo
 from multiview_core.errors import InputError
-from multiview_core.files.atomic import write_bytes, write_json
+from multiview_core.files.atomic import write_json
 from multiview_core.files.text import parse_json, read_json, read_text
 from multiview_core.jobs.run_folder import FORMAT_VERSION, METRICS_NAME, BaseRunFolder
 
@@ -72,7 +73,7 @@ class RunFolder(BaseRunFolder):
     version_key = "format_version"
     output_names = (
         *(GAIN_NAME, STATE_NAME, WEIGHTS_NAME, METRICS_NAME),
-        *(PHASES_NAME, CURVES_NAME, SPEC_NAME, CONFIG_NAME),
+        *(PHASES_NAME, CURVES_NAME, SPEC_NAME, PATHS_NAME, CONFIG_NAME),
     )
     work_names = (STATE_NAME, WEIGHTS_NAME)
 
@@ -141,7 +142,7 @@ class RunFolder(BaseRunFolder):
     def save_phase(self, phase: str, weights: Mapping[str, Tensor]) -> None:
         """Keep the best model of one of the run's two phases, as a model folder of its own."""
         folder = self.path / PHASES_NAME / phase
-        write_bytes(folder / SPEC_NAME, (self.path / SPEC_NAME).read_bytes())
+        ModelSpec.read(self.path).write(folder)
         write_tensors(folder / WEIGHTS_NAME, weights)
 
     def best_of_phase(self, phase: str) -> Path | None:

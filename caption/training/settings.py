@@ -1,7 +1,7 @@
 """A run's settings: a preset, then a config file, then `--set`. All share one flat set of names."""
 
 import difflib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from dataclasses import fields as fields_of
 from pathlib import Path
@@ -18,12 +18,10 @@ from caption.training.presets import PRESETS
 from caption.training.schedule import TrainingConfig
 from caption.training.sentences import SentenceConfig
 from multiview_core.errors import InputError
-from multiview_core.files.configs import MAX_CONFIG_BYTES, parse_toml, parse_yaml
-from multiview_core.files.text import parse_json, read_text
+from multiview_core.files.configs import read_config_file
 from multiview_core.settings import fields
 
 DEFAULT_ARCHITECTURE = "transformer"
-_PARSERS: dict[str, Callable[[str, str], Any]] = {".json": parse_json, ".toml": parse_toml}
 
 
 @dataclass(frozen=True)
@@ -90,9 +88,7 @@ def read_config(config: str | Path | None) -> tuple[str | None, dict[str, Any]]:
         raise InputError(
             f"--config {config} is neither a file nor a preset ({', '.join(PRESETS)})."
         )
-    values = _PARSERS.get(path.suffix.lower(), parse_yaml)(
-        read_text(path, limit=MAX_CONFIG_BYTES), str(path)
-    )
+    values = read_config_file(path)
     if not isinstance(values, dict):
         raise InputError(f"{path} must give settings by name, such as `epochs: 5`.")
     preset = values.pop("preset", None)

@@ -1,6 +1,7 @@
 """Fitting a run to its captions: the vocabulary, its word vectors, and the length limit."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from multiview_core.errors import InputError
 log = logging.getLogger(__name__)
 
 FITTED_SHARE, LONGEST_FITTED = 0.999, 256
+LONGEST_UNSPACED_WORD = 6
+"""Few words of Chinese, Japanese or Thai have more characters, and most phrases do."""
 
 Vectors = dict[str, np.ndarray]
 
@@ -33,11 +36,11 @@ def learn_tokenizer(
     """Return the tokenizer, GloVe's vectors for its new words, and settings with their width."""
     config = settings.words
     known = initial.spec.tokenizer if initial else TOKENIZERS[config.tokenizer]()
-    if not known.lossless and any(len(UNSPACED.findall(word)) > 4 for word in corpus.counts):
-        log.warning(
-            "Some captions are in a script without spaces, where tokenizer=words takes a whole "
-            "phrase for one word. Put spaces between their words, or train a new model with "
-            "--set tokenizer=subwords."
+    if not known.lossless and _has_unspaced_phrases(corpus.counts):
+        raise InputError(
+            "The captions are in a script without spaces, where tokenizer=words takes a whole "
+            "phrase for one word. Put spaces between their words, or train a new model without "
+            "GloVe and with --set tokenizer=subwords, as --config small does."
         )
     # Self-critical training alone would never sample a new token, so it adds none.
     learnt = known.learn(corpus.counts, config.min_count) if settings.training.epochs else []
@@ -63,6 +66,13 @@ def learn_tokenizer(
         old = len(known.vocabulary)
         log.info("Adding %d %s to the %d of %s.", len(new), known.kind, old, initial.path)
     return known.extended(new, pointers), vectors, settings
+
+
+def _has_unspaced_phrases(counts: Mapping[str, int]) -> bool:
+    """Tell whether a script without spaces is mostly in phrases, which are over 1% of the text."""
+    lengths, uses = np.array([len(UNSPACED.findall(word)) for word in counts]), [*counts.values()]
+    in_phrases = (lengths * (lengths > LONGEST_UNSPACED_WORD)) @ uses
+    return bool(in_phrases > max(lengths @ uses / 2, np.dot([*map(len, counts)], uses) / 100))
 
 
 def limit_length(corpus: EncodedCorpus, settings: Settings, preset: str | None) -> Settings:

@@ -5,6 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+MAX_REGIONS = 4096
+"""The most that a model reads of one image in one view, since attention costs their square."""
+
 
 @dataclass(frozen=True)
 class RegionRule:

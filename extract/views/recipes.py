@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from extract.store.manifest import ViewInfo
-from extract.store.recipe import GIVEN_BOXES, PRIMARY_BOXES, Recipe, RegionRule
+from extract.store.recipe import GIVEN_BOXES, MAX_REGIONS, PRIMARY_BOXES, Recipe, RegionRule
 from extract.views.base import BoxRule, View, ViewRequest
 from extract.views.registry import find_plugin, is_built_in, is_view, load_view
 from multiview_core.errors import InputError
@@ -16,7 +16,6 @@ from multiview_core.weights.search import WeightsFile, WeightsSearch
 
 log = logging.getLogger(__name__)
 
-MAX_CELLS = 128 * 128
 _PACKAGES = ("multiview-caption", "torch", "timm", "transformers", "detectron2", "pillow")
 
 
@@ -110,8 +109,8 @@ def _with_settings(request: ViewRequest, recipe: Recipe) -> ViewRequest:
     )
     if regions and regions.rule == "cells":
         rows, columns = regions.cells or (0, 0)
-        if min(rows, columns) < 1 or rows * columns > MAX_CELLS:
-            raise ValueError(f"a view pools from 1 to {MAX_CELLS:,} cells")
+        if min(rows, columns) < 1 or rows * columns > MAX_REGIONS:
+            raise ValueError(f"a view pools from 1 to {MAX_REGIONS:,} cells")
     if regions and regions.min_boxes and regions.max_boxes:
         return replace(request, box_rule=BoxRule(regions.min_boxes, regions.max_boxes))
     if regions and regions.rule == "grid" and regions.cells and len(set(regions.cells)) == 1:

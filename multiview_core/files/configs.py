@@ -55,10 +55,3 @@ def _check_size(characters: int, path: Path) -> None:
     if characters > MAX_CONFIG_CHARACTERS:
         limit = f"a config's limit of {MAX_CONFIG_CHARACTERS:,} characters"
         raise InputError(f"{path} is above {limit}, with any aliases written out.")
-
-
-def parse_yaml(text: str, origin: str) -> Any:
-    return read_config_file(Path(origin))
-
-
-parse_toml = parse_yaml

@@ -13,7 +13,7 @@ from extract.images.location import stamp_of
 from extract.store.record import SourceFile, content_hash
 from multiview_core.errors import InputError
 from multiview_core.files.guard import LEDGER_NAME, ForeignFileError, Guard, is_vacant
-from multiview_core.files.keys import is_image_name
+from multiview_core.files.keys import is_image_name, show_keys
 from multiview_core.jobs.skipped import Skipped
 from pipelines.outputs.formats import Output
 from pipelines.outputs.journal import SOURCE
@@ -74,13 +74,15 @@ class SidecarOutput(Output):
         for path, key in owners.items():
             states[self._state(key, path)].append(key)
         self._outdated = set(states[State.OTHER_PHOTO])
-        pending = self._outdated.union(states[State.FREE])
+        if (others := states[State.OTHER_SETTINGS]) and not self._redo:
+            raise InputError(
+                f"The sidecars of {len(others):,} photos were made with another model or other "
+                f"settings: {show_keys(others)}. Repeat those settings, or pass --redo to replace "
+                "them. It keeps any that a person wrote or edited."
+            )
+        pending = self._outdated.union(states[State.FREE], others)
         if count := len(states[State.FOREIGN]):
             log.info("Keeping %d sidecars that were written or edited by others.", count)
-        if self._redo:
-            pending.update(states[State.OTHER_SETTINGS])
-        elif count := len(states[State.OTHER_SETTINGS]):
-            log.warning("Keeping %d sidecars of other settings. --redo replaces them.", count)
         self._paths = {key: path for path, key in owners.items() if key in pending}
         return list(self._paths), skipped
 

@@ -120,13 +120,28 @@ def test_fine_tuning_keeps_the_kind_and_learns_a_new_script(by_heart):
     assert written() == captions
 
 
-def test_unspaced_scripts_are_learnt_and_words_warns_of_them():
+def test_unspaced_scripts_are_learnt_and_words_refuses_them():
     make_data(CHINESE)
     assert "scored by character" in run("caption-train", *sets(min_count=5)).stderr
     assert written() == CHINESE
     assert {len(text) for text in written("--max-length", 4, "--beam", 1)} == {4}
     flags = "--out", "words", *sets(tokenizer="words", epochs=1)
-    assert "--set tokenizer=subwords" in run("caption-train", *flags).stderr
+    assert "--set tokenizer=subwords" in run("caption-train", *flags, status=2).stderr
+    assert not Path("words").exists()
+
+
+@pytest.mark.parametrize(
+    ("captions", "status"),
+    [
+        (["สุนัขวิ่งอยู่ในสวน", "แมวนอนหน้าโรงพยาบาล"], 2),
+        (["สุนัข วิ่ง อยู่ ใน สวน", "แมว นอน หน้า โรงพยาบาล"], 0),
+        (["a dog runs " * 100, "a sign says 一只小狗在草地上"], 0),
+    ],
+    ids=["Thai", "Thai with spaces", "one quotation"],
+)
+def test_words_is_refused_only_where_phrases_would_be_words(captions, status):
+    make_data(captions)
+    run("caption-train", *sets(tokenizer="words", epochs=1, max_length=8), status=status)
 
 
 def test_long_captions_are_kept_whole_or_counted():

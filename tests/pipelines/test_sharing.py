@@ -8,6 +8,7 @@ import pytest
 import yaml
 from huggingface_hub import constants
 
+from caption.saving.saved_model import ModelSpec
 from tests.file_server import serve_hub
 from tests.jobs import assert_same_captions
 from tests.support import lines, run, sets, toy_data
@@ -83,3 +84,18 @@ def test_a_repository_of_another_kind_is_refused(hub, files):
     refused = caption_images("hf:me/other", status=2)
     assert "is not a model that caption-train wrote" in refused.stderr
     assert not list(Path("hub").rglob("*.safetensors"))
+
+
+def test_views_that_are_named_by_absolute_paths_show_no_folder():
+    names = "run:/home/secret/det", "run:~/secret/det/", "hf:/home/secret/tower"
+    Path("own").mkdir()
+    toy_data(Path("own"), mode="amv", widths=dict.fromkeys(names, 8))
+    flags = "--features", "own/features", *sets(epochs=1, self_critical_epochs=1)
+    run("caption-train", *flags, "--overwrite")
+    assert "secret" not in Path("run/model.json").read_text() + Path("run/README.md").read_text()
+    for model in ("run", *Path("run").glob("*/*/model.json")):
+        run("caption-images", *flags[:2], "--model", str(model).removesuffix("/model.json"))
+    run("caption-train", *flags, "--init", "run", "--out", "tuned")
+
+    Path("run/view-paths.json").unlink()
+    assert ModelSpec.read(Path("run")).inputs.names == ["run:./det", "run:./det+", "hf:./tower"]

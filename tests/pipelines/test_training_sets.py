@@ -58,7 +58,9 @@ def test_redo_replaces_only_our_own_sidecars_and_resumes():
     sidecars[2].write_text(edited := sidecars[2].read_text().replace("square", "tile"))
 
     flags = "--format", "txt", "--template", "ohwx, {caption}"
-    assert "Keeping 3 sidecars of other settings" in run("caption-images", *flags).stderr
+    sidecars[4].unlink()
+    refusal = run("caption-images", *flags, status=2).stderr
+    assert "of 2 photos" in refusal and "--redo" in refusal and not sidecars[4].exists()
     assert "Keeping 2 sidecars" in run("caption-images", *flags, "--redo").stderr
     assert [it.read_text()[:4] for it in sidecars] == ["Writ", "ohwx", edited[:4], "ohwx", "ohwx"]
     assert sidecars[2].read_text() == edited
