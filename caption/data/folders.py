@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -40,6 +41,8 @@ class Folder:
     def read(self) -> list[ParsedFile]:
         """Read the folder's split lists, and the one kind of captions that it is taken to hold."""
         files = visible_files(self.path)
+        if (suffix := self.options.caption_column) in sidecars.SUFFIXES:
+            return self._read_sidecars(sidecars.pair_sidecars(files, suffix)) + self.split_lists()
         paired = set(sidecars.pair_sidecars(files).values())
         top = self._read_each(file for file in files if _is_candidate(file) and file not in paired)
         lists = [parsed for parsed in top if parsed.kind == "split list"]
@@ -77,26 +80,31 @@ class Folder:
         return parsed
 
     def _choose(self, files: list[str], top: list[ParsedFile]) -> list[ParsedFile]:
-        """Choose metadata files, or else whichever other kind describes more images."""
-        pairs = sidecars.choose_sidecars(self.path, files)
-        tables = [parsed for parsed in top if parsed.kind in ("captions", "tokens")]
-        passing_over = f"{self.path} holds captions in more than one form. Files passed over"
-        if metadata := [file for file in files if file.rpartition("/")[2] in METADATA]:
-            warn_of(passing_over, [*pairs.values(), *(parsed.path.name for parsed in tables)])
-            return list(map(self.read_file, metadata))
+        """Choose the form of captions that has all those of the others."""
+        metadata = [file for file in files if file.rpartition("/")[2] in METADATA]
         # img2dataset writes a Parquet file beside each tar, with the same captions.
         shards = list(filter(is_tar_name, files)) or list(filter(is_parquet_name, files))
-        tars = self._read_each(shards)
-        in_tables = {record.name for parsed in tables for record in parsed.records}
-        if tables and len(in_tables) >= len(pairs) + sum(len(tar.records) for tar in tars):
-            warn_of(passing_over, [*pairs.values(), *(tar.path.name for tar in tars)])
-            return tables
-        warn_of(passing_over, [parsed.path.name for parsed in tables])
-        if not pairs and not tars:
+        shards = [file for file in shards if file not in metadata]
+        forms = [
+            list(map(self.read_file, metadata)),
+            [parsed for parsed in top if parsed.kind in ("captions", "tokens")],
+            self._read_sidecars(sidecars.choose_sidecars(self.path, files))
+            + self._read_each(shards),
+        ]
+        if not (present := list(filter(None, forms))):
             return self._read_sidecars(self._lone_sidecars(files, top))
-        for file in filter(self.passed.__contains__, shards):
+        chosen = max(present, key=lambda form: _texts(form).total())
+        if any(form is not chosen and _texts(form) - _texts(chosen) for form in present):
+            paths = (form[0].path for form in present)
+            names = ["sidecars" if path == self.path else str(path) for path in paths]
+            raise InputError(
+                f"{self.path} holds different captions in {' and '.join(names)}. Name the files "
+                "to read with --captions, or choose the sidecars with --caption-column .txt (or "
+                ".caption)."
+            )
+        for file in filter(self.passed.__contains__, shards if chosen is forms[-1] else ()):
             log.warning("Left out: %s", self.passed[file])
-        return self._read_sidecars(pairs) + tars
+        return chosen
 
     def _read_each(self, files: Iterable[str]) -> list[ParsedFile]:
         found = []
@@ -128,6 +136,11 @@ class Folder:
 
 def visible_files(folder: Path) -> list[str]:
     return [file for file in walk_files(folder) if not file.rpartition("/")[2].startswith(".")]
+
+
+def _texts(files: Iterable[ParsedFile]) -> Counter[str]:
+    images = (record for file in files for record in file.records)
+    return Counter(text.strip() for image in images for text in image.captions if text.strip())
 
 
 def _is_candidate(file: str) -> bool:

@@ -76,5 +76,5 @@ def test_a_review_joins_a_sidecars_lines_and_lists_a_result_without_a_photo(squa
     flags = "--results", "images", "--captions", squares / "captions.jsonl", "--out", "a.html"
     run("caption-report", "images/000.png", "images/001.png", *flags, status=3)
     page = Path("a.html").read_text()
-    assert page.count(">a square by day<") == 2 and "--limit" not in page
+    assert page.count(">a square by day</textarea>") == 2 and "--limit" not in page
     assert [line["image"] for line in lines(Path("a.html.skipped.jsonl"))] == ["002.png"]

@@ -7,11 +7,14 @@ from pathlib import Path
 
 from caption.data.formats.columns import ReadOptions
 from caption.data.formats.records import CaptionedImage, warn_of
-from multiview_core.files.keys import is_image_name
+from multiview_core.errors import InputError
+from multiview_core.files.keys import is_image_name, show_keys
 from multiview_core.files.text import read_text
 
 WHOLE = "whole"
 """As `--caption-column`, this makes each sidecar one caption."""
+SUFFIXES = (".caption", ".txt")
+"""As `--caption-column`, one of these chooses a folder's sidecars with that suffix."""
 
 
 def by_stem(files: Iterable[str], suffix: str = ".txt") -> dict[str, str]:
@@ -30,11 +33,14 @@ def pair_sidecars(files: Collection[str], suffix: str = ".txt") -> dict[str, str
 
 
 def choose_sidecars(folder: Path, files: Collection[str]) -> dict[str, str]:
-    """Pair images with the commoner kind of sidecar. Where both are used, `.txt` holds tags."""
-    kinds = pair_sidecars(files, ".caption"), pair_sidecars(files)
-    chosen, other = sorted(kinds, key=len, reverse=True)
-    warn_of(f"{folder} has both .caption and .txt sidecars. Files passed over", other.values())
-    return chosen
+    """Pair images with one kind of sidecar. Beside a `.caption`, a `.txt` holds tags."""
+    captions, texts = (pair_sidecars(files, suffix) for suffix in SUFFIXES)
+    if captions and (lone := sorted(texts.keys() - captions.keys())):
+        raise InputError(
+            f"{folder} has .caption sidecars, but only a .txt for {show_keys(lone)}. Choose one "
+            "kind with --caption-column .caption or --caption-column .txt."
+        )
+    return captions or texts
 
 
 def read_sidecars(top: Path, pairs: dict[str, str], options: ReadOptions) -> list[CaptionedImage]:

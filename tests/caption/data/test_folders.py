@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from caption.data import default_captions
+from caption.data import CaptionFiles, default_captions
 from multiview_core.errors import InputError
 from tests.captions import read_captions
 
@@ -63,7 +63,7 @@ def test_folders_of_one_name_stay_apart(write, tmp_path):
     assert found == {f"{trip}/images/1.jpg": ((trip,), None) for trip in ("rome", "oslo")}
 
 
-def test_a_dataset_folder_with_its_clutter(write, tmp_path, caplog):
+def test_a_dataset_folder_with_its_clutter(write, tmp_path):
     write("Flickr8k.token.txt", "a.jpg#0\tDogs run\nb.jpg#0\tCats sit\n")
     write("Flickr8k.lemma.token.txt", "a.jpg#0\tDog run\n")
     write("ExpertAnnotations.txt", "a.jpg\tb.jpg#0\t1\t1\t2\n")
@@ -71,9 +71,30 @@ def test_a_dataset_folder_with_its_clutter(write, tmp_path, caplog):
     write("readme.txt", "If you use this data, cite the paper.\n")
     write("boxes.json", {"annotations": [{"image_id": 1, "bbox": [0, 0, 1, 1]}]})
     write("images/a.jpg")
-    write("images/a.txt", "A model wrote this")
+    write("images/a.txt", "Dogs run\n")
     assert read(tmp_path) == {"a.jpg": (("Dogs run",), None), "b.jpg": (("Cats sit",), "test")}
-    assert "more than one form" in caplog.text and "images/a.txt" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["captions.csv", "metadata.csv"])
+def test_forms_with_different_captions_are_refused_until_one_is_chosen(write, tmp_path, name):
+    table = write(name, "image,caption\na.jpg,Dog\nb.jpg,Cat\n")
+    write("c.jpg")
+    write("c.txt", "Bird")
+    with pytest.raises(InputError, match=rf"{name} and sidecars.*--captions.*column \.txt"):
+        read(tmp_path)
+    assert list(read(table)) == ["a.jpg", "b.jpg"]
+    [image] = CaptionFiles.of(tmp_path, caption_column=".txt").read().images
+    assert image.captions == ("Bird",)
+
+
+def test_tags_never_stand_in_for_captions(write, tmp_path):
+    for name in ("a.jpg", "b.jpg", "a.txt", "b.txt"):
+        write(name, "dog, outdoors")
+    write("a.caption", "A dog")
+    with pytest.raises(InputError, match=r"only a \.txt for 'b\.jpg'"):
+        read(tmp_path)
+    [image] = CaptionFiles.of(tmp_path, caption_column=".caption").read().images
+    assert image.captions == ("A dog",)
 
 
 def test_a_folders_lists_yield_to_captions_that_give_every_split(write, tmp_path, caplog):

@@ -103,12 +103,11 @@ def test_odd_quotes(write, caplog, content, expected, spanning):
     assert caplog.text.count("seem to hold rows") == spanning
 
 
-def test_caption_sidecars_win_over_tags_and_can_be_read_whole(write, caplog):
+def test_caption_sidecars_win_over_tags_and_can_be_read_whole(write):
     folder = write("a.png").parent
     write("a.txt", "dog, outdoors")
     write("a.caption", f"{DOG}\n{WET}\n")
     assert read(folder) == {"a.png": (DOG, WET)}
-    assert "passed over: 1 ('a.txt')" in caplog.text
     assert read(folder, caption_column="whole") == {"a.png": (f"{DOG} {WET}",)}
 
 
