@@ -93,9 +93,13 @@ def plan_run(
     stored: Mapping[str, Any] | None,
     device: torch.device,
     suppliers: Suppliers,
+    initial: SavedModel | None = None,
 ) -> Plan:
-    """Plan a new run, or the rest of the one whose settings are `stored`."""
-    store, initial = FeatureStore(request.features), _load_initial(request)
+    """Plan a new run, or the rest of the one whose settings are `stored`.
+
+    `initial` takes the place of the model that the request starts from.
+    """
+    store, initial = FeatureStore(request.features), initial or _load_initial(request)
     texts, given_names = read_sentences(request.text), read_names(request.names)
     preset, chosen, splits = _choose(request, stored, store, initial, texts, device)
     settings = Settings.over(preset, chosen)

@@ -13,6 +13,7 @@ import torch
 from caption.inference.device_check import check_device
 from caption.metrics.evaluation import log_gain
 from caption.training.distributed import ProcessGroup
+from caption.training.earlier_general import earlier_start
 from caption.training.gain import measure_gain
 from caption.training.model_card import write_card
 from caption.training.planning import Plan, Suppliers, TrainingRequest, plan_run
@@ -39,15 +40,17 @@ def train(
 ) -> dict[str, Any]:
     """Train or resume, and return the best epoch's metrics. The caller's seeds are kept."""
     folder = out = RunFolder(request.out)
-    stored, implied = None, {}
+    stored, implied, start = None, {}, None
     if not request.overwrite:
         stored = processes.run_on_rank_zero(lambda: out.newest.stored_config())
         implied = processes.run_on_rank_zero(lambda: out.newest.implied_settings())
+        if request.init_name == "general":
+            start = processes.run_on_rank_zero(lambda: earlier_start(out.newest))
     accelerators = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(accelerators, device_type=device.type), ExitStack() as stack:
         with processes.sync_errors():
             check_device(device)
-            plan = plan_run(_with_defaults(request, implied), stored, device, suppliers)
+            plan = plan_run(_with_defaults(request, implied), stored, device, suppliers, start)
         config = {"preset": plan.preset, **plan.settings.flat()}
         _require_same(processes, config | plan.data | {"device": device.type, "precision": dtype})
         environment = describe_environment(device, dtype, processes.size)
@@ -63,7 +66,7 @@ def train(
         best = trainer.run().best
         assert best is not None
         seconds, gain = time.monotonic() - started, None
-        if request.init:
+        if request.init and not start:
             with autocast(device, dtype):
                 gain = measure_gain(folder.path, request.init, plan.validation, processes)
         processes.run_on_rank_zero(lambda: out.settle(folder))
