@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import median
 from unittest import mock
 
+import click
 import torch
 
 from benchmarks import standard
@@ -69,6 +70,7 @@ def write_data(folder: Path) -> None:
             print(json.dumps(row), file=file)
 
 
+@click.command(help=__doc__)
 def main() -> None:
     report: dict[str, object] = {"gpu": torch.cuda.get_device_name(GPU), "torch": torch.__version__}
     for batch in (1, 32, 256):

@@ -3,7 +3,6 @@
 import io
 import json
 import logging
-import math
 import os
 import sys
 import time
@@ -19,8 +18,6 @@ log = logging.getLogger(__name__)
 
 PACKAGES = ("multiview_core", "extract", "caption", "pipelines")
 PLAIN_INTERVAL_SECONDS = 10.0
-FIRST_BATCH_SECONDS = 0.1
-"""Results that come this soon after the first one were made together with it."""
 
 _IGNORED_WARNINGS = (
     # detectron2 0.6 is older than the libraries under it.
@@ -98,30 +95,22 @@ def quieten_libraries() -> None:
 
 
 class _Meter:
-    """The rate is measured from the first results on, since they wait for models to warm up."""
+    """The rate is the mean since the start, as a stage may work far ahead of the first result."""
 
     def __init__(self, total: int | None, unit: str) -> None:
         self.total, self.unit, self.done, self.start = total, unit, 0, time.monotonic()
-        self._warm_at, self._done_when_warm, self._latest = math.inf, 0, self.start
+        self.rate = 0.0
 
     def advance(self, count: int) -> None:
-        self.done, self._latest = self.done + count, time.monotonic()
-        self._warm_at = min(self._warm_at, self._latest)
-        if self._latest - self._warm_at < FIRST_BATCH_SECONDS:
-            self._done_when_warm = self.done
-
-    @property
-    def rate(self) -> float:
-        if self.done > self._done_when_warm:
-            return (self.done - self._done_when_warm) / (self._latest - self._warm_at)
-        return self.done / max(self._latest - self.start, 1e-9)
+        self.done += count
+        self.rate = self.done / max(time.monotonic() - self.start, 1e-9)
 
     def __str__(self) -> str:
         rate = self.rate
         scale, unit = (1e6, "MB") if self.unit == "bytes" else (1, self.unit)
         of_total = "" if self.total is None else f"/{self.total / scale:,.0f}"
         text = f"{self.done / scale:,.0f}{of_total} {unit}, {rate / scale:.{2 - (rate > 1)}f}/s"
-        if self.total is not None and self.done > self._done_when_warm:
+        if self.total is not None and self.done:
             text += f", {timedelta(seconds=round(max(self.total - self.done, 0) / rate))} left"
         return text
 

@@ -161,7 +161,8 @@ def test_seven_mixed_members_run_each_distinct_view_once(folder, offline_views, 
         TimmBackbone, "feature_map", lambda self, x: seen.append(len(x)) or feature_map(self, x)
     )
     assert_same(captions(*models), stored[:5])
-    assert seen.count(5) == 3  # r18's grid, and the second view on r18's boxes and on its own
+    # r18's grid; the second view on r18's boxes, on their cells alone, and on its own grid
+    assert seen.count(5) == 4
     assert (
         "has the regions of" in run("caption-images", *models, "--features", amv, status=2).stderr
     )

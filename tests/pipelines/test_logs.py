@@ -1,4 +1,5 @@
 from datetime import datetime
+from unittest.mock import Mock
 
 import pytest
 
@@ -40,3 +41,11 @@ def test_errors_are_json_too_and_keep_their_status(photos, monkeypatch):
     monkeypatch.setattr(job, "list_images", lambda *arguments: 1 / 0)
     (line,) = lines(run("caption-images", status=1).stderr)
     assert "ZeroDivisionError" in line["traceback"]
+
+
+def test_results_that_come_in_a_burst_do_not_inflate_the_rate(monkeypatch):
+    monkeypatch.setattr(console, "time", Mock(monotonic=Mock(side_effect=[0, 7.8, 8])))
+    meter = console._Meter(16, "images")
+    meter.advance(4)
+    meter.advance(4)
+    assert str(meter) == "8/16 images, 1.00/s, 0:00:08 left"
