@@ -183,6 +183,11 @@ def _open(
     stored = {name: store.info(name) for name in store.views} if store else {}
     wanted = list(options.views or stored or DEFAULT_VIEWS)
     options.check_names(wanted, list(stored))
+    if (options.min_boxes or options.max_boxes) and not (options.views or stored):
+        raise InputError(
+            f"--min-boxes and --max-boxes are for detectors, and the default views, "
+            f"{' and '.join(wanted)}, are grids. Name a detector, as in --backbones detr-r50."
+        )
     if store:
         store.check_layout(options.mode, options.primary)
     if (

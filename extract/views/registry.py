@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from extract.views.base import View, ViewRequest
 
 PLUGIN_GROUP = "multiview_caption.views"
-DEFAULT_VIEWS = ("detr-r50", "dinov2-s")
+DEFAULT_VIEWS = ("siglip2", "dinov2-b")
 
 # Each view's name and its module. A name that ends with a colon takes an argument. The views that
 # need detectron2 go in the second table, and all others in the first.

@@ -90,8 +90,8 @@ views = together(
         metavar="A,B,C",
         callback=comma_separated,
         help="Views: r101, r152, x101, r101-lxmert, r101-coco, x101-coco, d2:CONFIG, run:DIR, "
-        "detr-r50, dinov2-s, siglip2, siglip2-merged:PAIRS, r50, r18, vgg16, pixels, timm:NAME, "
-        "hf:NAME.  [default: the store's, or detr-r50,dinov2-s]",
+        "detr-r50, dinov2-s, dinov2-b, siglip2, siglip2-merged:PAIRS, r50, r18, vgg16, pixels, "
+        "timm:NAME, hf:NAME.  [default: the store's, or siglip2,dinov2-b]",
     ),
     click.option(
         "--mode",
@@ -136,7 +136,7 @@ caption_columns = together(
     click.option(
         "--caption-column",
         metavar="NAME",
-        help="The captions' column of text, or a path such as en.caption.",
+        help="The captions' column of text, a path such as en.caption, or .txt for sidecars.",
     ),
 )
 encoding = click.option(

@@ -52,7 +52,7 @@ class CaptionWork:
         """Return all that decides the captions, which must be the same when a job resumes."""
         models = [model.fingerprint() for model in self.models]
         boxes = self.boxes and content_hash(self.boxes.read_bytes())
-        own = {"model": models, "boxes": boxes, "template": self.template}
+        own: dict[str, Any] = {"model": models, "boxes": boxes, "template": self.template}
         own |= {"tags": self.tags} if self.tags else {}
         return own | {"match": bool(self.matching)} | asdict(self.config) | asdict(self.sampling)
 

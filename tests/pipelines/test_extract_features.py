@@ -47,6 +47,14 @@ def test_amv_shares_the_primarys_boxes_and_umv_does_not(extract, flags, counts):
     assert first.image_size == (128, 128) and first.regions.boxes.max() == 128
 
 
+def test_the_default_views_are_grids_and_only_for_a_new_store(extract):
+    refusal = run("extract-features", "--max-boxes", 36, status=2).stderr
+    assert "siglip2 and dinov2-b, are grids" in refusal and not Path("features").exists()
+    run("extract-features", "--backbones", "pixels")
+    run("extract-features")
+    assert FeatureStore("features").views == ["pixels"]
+
+
 def test_a_view_added_later_equals_one_extracted_together(extract):
     extract(views=["r18"])
     before = shards()

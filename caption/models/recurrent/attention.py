@@ -10,6 +10,7 @@ Shapes: B images, N captions, L cells, C width of the map, A of the attention.
 import math
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -38,9 +39,8 @@ class ProjectedMap:
     """[B, steering width]. None without the transformation."""
 
     def of_images(self, images: Tensor) -> "ProjectedMap":
-        return ProjectedMap(
-            *(None if part is None else part[images] for part in vars(self).values())
-        )  # type: ignore[arg-type]
+        parts: list[Any] = [None if part is None else part[images] for part in vars(self).values()]
+        return ProjectedMap(*parts)
 
 
 @dataclass(frozen=True, eq=False)

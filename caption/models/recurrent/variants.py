@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from caption.models.inputs import ModelInputs
 from caption.models.interface import Architecture
@@ -44,7 +44,7 @@ class StlConfig(RecurrentConfig, Architecture):
                 f"{' or '.join(usable)}."
             )
         rows, columns = grids[usable[0]] or self.grid
-        found = {"grid_rows": rows, "grid_columns": columns, "patch": patches[0]}
+        found: dict[str, Any] = {"grid_rows": rows, "grid_columns": columns, "patch": patches[0]}
         for name, value in found.items():
             if (chosen := getattr(self, name)) not in (value, getattr(StlConfig, name)):
                 log.warning("%s follows the view, so it is %s and not %s.", name, value, chosen)
