@@ -113,6 +113,6 @@ def test_the_tutorials_commands_run(general):
             assert "Gain over the starting" in run(command, *flags, "--metrics", "CIDEr").stderr
         else:
             run(command, *flags)
-    shapes = "|".join(demo.SHAPES)
-    assert all(re.search(shapes, line["caption"]) for line in lines(Path("work/results.jsonl")))
-    assert re.search(shapes, Path("new2.csv").read_text())
+    wording = re.compile(r"a \w+ \w+ on a \w+ background")
+    assert all(wording.fullmatch(line["caption"]) for line in lines(Path("work/results.jsonl")))
+    assert wording.search(Path("new2.csv").read_text())

@@ -154,10 +154,10 @@ def test_a_second_export_to_one_tsv_is_refused_and_an_overwrite_replaces_it():
     assert Path("a.tsv").read_bytes() == Path("b.tsv").read_bytes()
 
 
-def test_a_lone_matrix_of_embeddings_gets_a_warning():
+def test_a_lone_matrix_of_embeddings_is_refused():
     np.save("embeddings.npy", np.ones((20, 8), np.float32))
-    said = run("feature-store", "import", "embeddings.npy", "--out", "store").stderr
-    assert "one image with 20 regions" in said
+    said = run("feature-store", "import", "embeddings.npy", "--out", "store", status=2).stderr
+    assert "one matrix of 20 rows" in said and not Path("store/store.json").exists()
 
 
 def test_the_report_counts_tied_word_vectors_once(trained):

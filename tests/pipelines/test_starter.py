@@ -17,7 +17,9 @@ from tests.support import lines, run
 
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
+    """Each test has a cache of its own, since training notes there where it found weights."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MULTIVIEW_CAPTION_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.fixture(scope="module")
