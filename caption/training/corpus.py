@@ -31,6 +31,8 @@ class WordConfig:
     glove_words_only: bool = False
     """Leave out the words that GloVe lacks, instead of giving them random vectors."""
     tune_embedding: Literal["always", "self_critical", "never"] = "always"
+    move_names: bool = False
+    """Before training, move the names of each photo's first caption toward that photo."""
 
     def __post_init__(self) -> None:
         checks.at_least(self, 1, "min_count")

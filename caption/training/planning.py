@@ -13,12 +13,13 @@ import torch
 
 from caption.data import CaptionFiles
 from caption.models.inputs import ModelInputs
-from caption.models.interface import Architecture, Captioner
-from caption.models.names import POINTERS, read_names
+from caption.models.interface import Captioner
+from caption.models.names import POINTERS, Names, read_names
 from caption.saving.saved_model import ModelSpec, SavedModel
 from caption.text.kinds import TOKENIZERS
 from caption.text.scoring import announce_unspaced
 from caption.training.corpus import Corpus
+from caption.training.corrections import move_names
 from caption.training.initial import check_store, inherit_settings, initial_network
 from caption.training.loading import Loader
 from caption.training.names import learn_names
@@ -32,7 +33,7 @@ from multiview_core.errors import InputError
 
 log = logging.getLogger(__name__)
 
-FINE_TUNE_BELOW = 3000
+FINE_TUNE_BELOW, CORRECT_BELOW = 3000, 100
 WORKED_OUT = ("encoder", "added_views", "tokenizer", "max_length")
 """A preset leaves these settings to the data, so a run that resumes keeps what it began with."""
 
@@ -77,6 +78,7 @@ class Plan:
     training: Loader
     validation: Loader
     network: Captioner
+    validates_on_corrections: bool = False
 
     def describe_data(self) -> str:
         """Say what the run trains on, such as "300 images with 1,500 captions"."""
@@ -130,6 +132,13 @@ def plan_run(
         embed = partial(suppliers.text_vectors, inputs.views[0])
         learnt = corpora[0].counts if initial and settings.training.epochs else {}
         spec = replace(spec, names=learn_names(given_names, learnt, initial, embed))
+    corrected = []
+    if points and settings.words.move_names and splits.training_photos:
+        # Rows marked `train` validate where no others can. They are corrections all the same.
+        corrected = [key for key in splits.validation if splits.images[key].split == "train"]
+        keys = splits.training[: splits.training_photos] + corrected
+        captions = {key: splits.images[key].captions[0] for key in keys}
+        spec = replace(spec, names=_moved(spec, store, captions))
     if texts:
         sentences = Sentences(texts, settings.sentences, store, inputs, suppliers.text_vectors)
     rows = store.table(inputs.names[0]).rows
@@ -147,7 +156,13 @@ def plan_run(
     )
     torch.default_generator.manual_seed(settings.training.seed)
     network = initial_network(spec, vectors, initial)
-    return Plan(preset, settings, spec, data, first, second, network)
+    return Plan(preset, settings, spec, data, first, second, network, bool(corrected))
+
+
+def _moved(spec: ModelSpec, store: FeatureStore, captions: Mapping[str, str]) -> Names:
+    view = spec.inputs.views[0]
+    summaries = [spec.inputs.regions(view, store.read(key, view.name))[0][0] for key in captions]
+    return move_names(spec.names, np.stack(summaries), list(captions.values()), spec.tokenizer)
 
 
 def _choose(
@@ -177,7 +192,7 @@ def _choose(
             "better: caption-pipeline PHOTOS --captions FILE --init general --out NEW",
             f"{len(splits.training):,}",
         )
-    preset = preset or _default_preset(request, stored, wanted.model, len(splits.training), device)
+    preset = preset or _default_preset(request, stored, initial, wanted, splits, device)
     if stored and _resumes(stored, preset):
         kept = stored.keys() & wanted.flat().keys() & set(WORKED_OUT)
         chosen = {name: stored[name] for name in kept} | chosen
@@ -203,16 +218,20 @@ def _load_initial(request: TrainingRequest) -> SavedModel | None:
 def _default_preset(
     request: TrainingRequest,
     stored: Mapping[str, Any] | None,
-    architecture: Architecture,
-    images: int,
+    initial: SavedModel | None,
+    wanted: Settings,
+    splits: Splits,
     device: torch.device,
 ) -> str:
+    images = len(splits.training)
     if stored and stored.get("preset") in PRESETS:
         preset, reason = stored["preset"], f"the run in {request.out}"
-    elif request.init:
+    elif initial and initial.spec.names.texts and images < CORRECT_BELOW:
+        preset, reason = "correct", f"a model with names and only {images} training images"
+    elif initial:
         preset, reason = "finetune", "a saved model"
     else:
-        preset, reason = choose_preset(architecture, images, device.type == "cuda")
+        preset, reason = choose_preset(wanted.model, images, device.type == "cuda")
     log.info("Using the preset %s, for %s. --config chooses another.", preset, reason)
     return preset
 

@@ -36,6 +36,14 @@ _SMALL: dict[str, Any] = {
     "baseline": "mean",
 }
 
+_FINETUNE: dict[str, Any] = _SMALL | {
+    "min_count": 1,
+    "epochs": 10,
+    "self_critical_epochs": 0,
+    "batch_size": 8,
+    "learning_rate": 3e-4,
+}
+
 _RIC: dict[str, Any] = {
     "word_dropout": 0.1,
     "image_summary": True,
@@ -80,14 +88,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "small": _SMALL,
     "tiny": _SMALL | _FEW_IMAGES | {"encoder": "auto", "view_dropout": 0.0, "decoder_blocks": 1},
-    "finetune": _SMALL
-    | {
-        "min_count": 1,
-        "epochs": 10,
-        "self_critical_epochs": 0,
-        "batch_size": 8,
-        "learning_rate": 3e-4,
-    },
+    "finetune": _FINETUNE,
+    "correct": _FINETUNE | {"move_names": True, "learning_rate": 2e-5},
     "ric-stl": _RIC | {"architecture": "ric-stl"},
     "ric-daf": _RIC | {"architecture": "ric-daf"},
     "ric-vae": _RIC | {"architecture": "ric-vae"},
@@ -102,7 +104,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
-FITTED_LENGTH = ("tiny", "small", "finetune")
+FITTED_LENGTH = ("tiny", "small", "finetune", "correct")
 """These presets raise their `max_length` to fit the captions, unless it is given."""
 
 TINY_BELOW, PAPER_FROM = 500, 20_000

@@ -114,3 +114,15 @@ def test_a_format_3_model_writes_what_it_wrote():
     found = lines(run("caption-images", *flags).stdout)
     expected = lines(fixtures / "model-v3/expected.jsonl")
     assert found == [row | {"score": pytest.approx(row["score"], abs=1e-4)} for row in expected]
+
+
+def test_a_few_corrections_stick_even_where_they_validate_and_change_no_other_caption(
+    work, tmp_path
+):
+    corrections = dict(zip(SEEN[:6], SEEN[6:12], strict=True))
+    rows = [f"{key},{sentence(name)},train" for key, name in corrections.items()]
+    (captions := tmp_path / "corrections.csv").write_text("\n".join(["image,caption,split", *rows]))
+    train(work / "features", captions, tmp_path / "run", init=work / "run")
+    before, after = (SavedModel.load(folder / "run", CPU) for folder in (work, tmp_path))
+    assert write(work, [after], corrections) == list(map(sentence, corrections.values()))
+    assert write(work, [after], SEEN[12:32]) == write(work, [before], SEEN[12:32])
