@@ -23,7 +23,7 @@ from caption.training.corrections import move_names
 from caption.training.initial import check_store, inherit_settings, initial_network
 from caption.training.loading import Loader
 from caption.training.names import learn_names
-from caption.training.presets import PRESETS, choose_preset
+from caption.training.presets import FITTED_LENGTH, PRESETS, choose_preset
 from caption.training.sentences import Sentences, TextVectors, read_sentences
 from caption.training.settings import Settings, read_config
 from caption.training.splits import Splits
@@ -123,8 +123,9 @@ def plan_run(
         corpora[0], settings, glove, initial, POINTERS if points else 0
     )
     training, validation = (corpus.encoded(tokenizer) for corpus in corpora)
-    length_given = "max_length" in _asked(request)[1] or _resumes(stored, preset)
-    settings = limit_length(training, settings, None if length_given else preset)
+    named, asked = _asked(request)
+    fixed = named not in (None, *FITTED_LENGTH) or "max_length" in asked or _resumes(stored, preset)
+    settings = limit_length(training, settings, None if fixed else preset)
     announce_unspaced(validation.texts)
 
     spec, sentences = ModelSpec(settings.model, inputs, tokenizer, settings.decoding), None

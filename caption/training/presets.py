@@ -105,7 +105,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 FITTED_LENGTH = ("tiny", "small", "finetune", "correct")
-"""These presets raise their `max_length` to fit the captions, unless it is given."""
+"""These presets raise their `max_length` to fit the captions, unless it is given. So do the
+others, where they are only the default."""
 
 TINY_BELOW, PAPER_FROM = 500, 20_000
 

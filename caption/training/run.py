@@ -73,7 +73,11 @@ def train(
         processes.run_on_rank_zero(lambda: write_card(out.path, plan, best, request.init_name))
     _summarise(trainer, best, seconds, request.out)
     if gain:
-        log_gain(gain, len(plan.validation.corpus), "corrected" if plan.validates_on_corrections else "val")
+        log_gain(
+            gain,
+            len(plan.validation.corpus),
+            "corrected" if plan.validates_on_corrections else "val",
+        )
     return best
 
 

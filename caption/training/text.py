@@ -13,7 +13,7 @@ from caption.text.kinds import TOKENIZERS
 from caption.text.scripts import UNSPACED
 from caption.text.tokenizer import Tokenizer
 from caption.training.corpus import Corpus, EncodedCorpus
-from caption.training.presets import FITTED_LENGTH, PRESETS
+from caption.training.presets import PRESETS
 from caption.training.settings import Settings
 from multiview_core.errors import InputError
 
@@ -76,11 +76,11 @@ def _has_unspaced_phrases(counts: Mapping[str, int]) -> bool:
 
 
 def limit_length(corpus: EncodedCorpus, settings: Settings, preset: str | None) -> Settings:
-    """Fit `max_length` to the captions if `preset` is one that does so, and warn of any cut."""
+    """Fit `max_length` to the captions unless `preset` is None, and warn of any cut."""
     lengths, max_length = corpus.lengths(), settings.decoding.max_length
-    if preset in FITTED_LENGTH:
+    if preset:
         fitted = min(int(np.quantile(lengths, FITTED_SHARE, method="higher")), LONGEST_FITTED)
-        max_length = max(fitted, max_length, PRESETS[preset]["max_length"])
+        max_length = max(fitted, max_length, PRESETS[preset].get("max_length", 0))
     if cut := int((lengths > max_length).sum()):
         log.warning(
             "%s of %s training captions are longer than max_length=%d, and are cut. To keep them "

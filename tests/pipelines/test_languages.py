@@ -160,6 +160,15 @@ def test_long_captions_are_kept_whole_or_counted():
     assert "--set max_length=42" in said
 
 
+@pytest.mark.parametrize(("flags", "length"), [([], 30), (["--config", "paper"], 16)])
+def test_the_papers_length_holds_only_if_its_preset_is_named(monkeypatch, flags, length):
+    monkeypatch.setattr("caption.training.planning.choose_preset", lambda *_: ("paper", "a GPU"))
+    make_data(["a dog runs " * 10, "a cat"])
+    size = sets(width=16, encoder_blocks=1, decoder_blocks=1, epochs=1, self_critical_epochs=0)
+    run("caption-train", *flags, *size, *sets(embedding="random", tune_embedding="always"))
+    assert json.loads(Path("run/config.json").read_text())["max_length"] == length
+
+
 def test_unspaced_scripts_are_scored_by_character():
     scores, said = evaluate([text.replace("一", "")[:-1] for text in CHINESE], CHINESE)
     assert "scored by character" in said
