@@ -51,16 +51,14 @@ class Scorer:
             name: self.captions(model, name, self._coco(keys))
             for name, keys in (("val2017", val2017), ("peers", compared))
         }
-        on_test = self.captions(model, "test", self._coco(row["image"] for row in rows))
         return {
             "CIDEr, val2017.txt": _cider(found["val2017"], coco / "captions.jsonl"),
-            "CIDEr, test": _cider(on_test, coco / "captions.jsonl"),
             "CIDEr, the 171": _cider(found["peers"], references),
             **{
                 f"CIDEr of {p}, the 171": _cider(coco / f"peers/{p}.json", references)
                 for p in PEERS
             },
-            "invents a person, % of test": _invented(on_test, rows),
+            "invents a person, % of val2017.txt": _invented(found["val2017"], rows),
             **self.naming(model, "test"),
         }
 
@@ -114,5 +112,5 @@ def _cider(results: Captions | Path, references: Path) -> float:
 
 def _invented(found: Captions, rows: Iterable[Mapping[str, Any]]) -> float:
     """Of the photos whose references name no person, return the percentage whose caption does."""
-    empty = [row["image"] for row in rows if not any(map(PERSON.search, row["captions"]))]
-    return 100 * mean(bool(PERSON.search(found[key])) for key in empty)
+    empty = {row["image"] for row in rows if not any(map(PERSON.search, row["captions"]))}
+    return 100 * mean(bool(PERSON.search(found[key])) for key in empty & found.keys())

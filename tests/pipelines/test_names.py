@@ -117,8 +117,9 @@ def test_a_format_3_model_writes_what_it_wrote():
 
 
 def test_a_few_corrections_stick_even_where_they_validate_and_change_no_other_caption(
-    work, tmp_path
+    work, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("caption.training.corrections.MARGIN", 0.3)  # the mock's cosines are high
     corrections = dict(zip(SEEN[:6], SEEN[6:12], strict=True))
     rows = [f"{key},{sentence(name)},train" for key, name in corrections.items()]
     (captions := tmp_path / "corrections.csv").write_text("\n".join(["image,caption,split", *rows]))
