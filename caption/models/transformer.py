@@ -143,8 +143,8 @@ class DecoderBlock(nn.Module):
         self.feedforward_norm = AddNorm(config.width, config.dropout)
         self.added: Any = nn.ModuleDict({kind: config.attention(kind, block) for kind in added})
         for attention in self.added.values():
-            nn.init.zeros_(attention.output.weight)
-            nn.init.zeros_(attention.output.bias)
+            for parameter in attention.get_submodule("output").parameters():
+                nn.init.zeros_(parameter)
 
     @property
     def view_attentions(self) -> list[Attention]:
