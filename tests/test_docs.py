@@ -110,7 +110,10 @@ def test_the_tutorials_commands_run(general):
     shutil.move(f"photos/{new}", "new-photos")
     for command, *flags in commands_in(ROOT / "docs/tutorial.md"):
         if command == "caption-pipeline":  # METEOR would take most of the time
-            assert "Gain over the starting" in run(command, *flags, "--metrics", "CIDEr").stderr
+            flags += ["--metrics", "CIDEr"]
+            if "general" in flags:  # as the tutorial says for under 100 photos
+                flags += ["--config", "finetune"]
+            assert "Gain over the starting" in run(command, *flags).stderr
         else:
             run(command, *flags)
     wording = re.compile(r"a \w+ \w+ on a \w+ background")

@@ -80,12 +80,10 @@ def _remembered_hash(files: list[Path]) -> str:
 
 def remember_place(weights: WeightsFile) -> None:
     """Note in the cache where a file is, since a model records only its name and its hash."""
+    place = bytes(weights.path)  # each copy has its own note, as any one may be deleted
+    name = f"{weights.sha256}-{hashlib.sha256(place).hexdigest()[:16]}"
     with suppress(OSError):  # without the note, a job asks for --weights
-        write_bytes(_place_note(weights), bytes(weights.path))
-
-
-def _place_note(weights: WeightsFile) -> Path:
-    return cache_folder() / "places" / weights.sha256
+        write_bytes(cache_folder() / "places" / name, place)
 
 
 def checkpoint_files(path: Path) -> list[Path]:
@@ -134,7 +132,9 @@ class WeightsSearch:
         yield from cached()
         yield from sorted(cache_folder().rglob("*"))
         with suppress(OSError, ValueError):
-            yield Path(os.fsdecode(_place_note(recorded).read_bytes()))
+            for note in sorted((cache_folder() / "places").iterdir()):
+                if note.name.startswith(f"{recorded.sha256}-"):
+                    yield Path(os.fsdecode(note.read_bytes()))
         yield recorded.path
 
     def _checked(self, path: Path) -> WeightsFile:

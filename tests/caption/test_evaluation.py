@@ -7,6 +7,7 @@ from pipelines.jobs.evaluation import evaluate
 from tests.caption.coco_oracle import coco_scores, real_captions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["coco", "flickr8k"])
 def test_one_human_against_the_others_scores_as_in_pycocoevalcap(shared, tmp_path, name):
     images = dict(list(real_captions(shared, name).items())[:1000])

@@ -127,6 +127,7 @@ def test_a_name_that_is_not_utf8_survives_resuming(folder):
         assert [line["image"] for line in lines(Path("out.jsonl"))].count(name) == 1
 
 
+@pytest.mark.slow
 def test_decoding_flags(folder):
     (best,) = captions("images/scene-000.png", "--n-best", "4")
     scores = [best["score"], *(other["score"] for other in best["alternatives"])]
@@ -145,6 +146,7 @@ def test_an_ensemble_of_a_model_with_itself_is_that_model(folder):
     assert_same(captions("--model", "run", "--model", "run"), captions())
 
 
+@pytest.mark.slow
 def test_seven_mixed_members_run_each_distinct_view_once(folder, offline_views, monkeypatch):
     run("extract-features", folder / "images", "--mode", "umv", "--out", "umv", *offline_views())
     amv, second = folder / "features", "timm:test_resnet"

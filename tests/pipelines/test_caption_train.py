@@ -96,6 +96,7 @@ def test_the_best_epoch_is_kept_and_curves_are_written(truth, monkeypatch):
     assert curves.Scalars("training/loss")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_run_resumes_mid_epoch_to_the_same_weights(truth, stop):
     flags = sets(epochs=2, batch_size=1, **RANDOM)

@@ -36,6 +36,7 @@ def stopping():
         yield
 
 
+@pytest.mark.slow
 def test_outputs_equal_a_fresh_runs_whatever_happened_before(model):  # noqa: F811
     names, stops = st.sampled_from(NAMES), st.booleans()
 

@@ -180,6 +180,7 @@ def test_running_again_repairs_a_damaged_shard(extract, damage):
     assert_same_features("features", "sound")
 
 
+@pytest.mark.slow
 def test_after_a_kill_finished_shards_are_not_done_again(extract, offline_views):
     draw_scenes(Path("images"), 80)
     process = start("extract-features", *offline_views(), "--shard-size", "4")

@@ -44,6 +44,7 @@ def test_the_demo_writes_sentences_about_real_photos(general):
         assert word in captions[f"demo/photos/{photo}.png"]
 
 
+@pytest.mark.slow
 def test_it_describes_photos_that_it_never_saw(general, shared):
     data = shared / "data/coco"
     listed = json.loads((data / "captions_val.json").read_text())["images"][:25]

@@ -47,6 +47,7 @@ print(json.dumps([before, state(), filters == warnings.filters, len(shown)]))
 """
 
 
+@pytest.mark.slow
 def test_the_api_changes_no_setting_of_its_host(trained, tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
     command = [sys.executable, "-c", HOST, str(tmp_path)]

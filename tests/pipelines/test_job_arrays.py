@@ -35,6 +35,7 @@ def test_a_wrong_shard_is_explained(text):
     assert "0 to N-1" in run("caption-images", f"--shard={text}", status=2).stderr
 
 
+@pytest.mark.slow
 def test_four_jobs_at_once_write_the_store_of_one(photos, offline_views):
     flags = [*offline_views(), "--shard-size", 4]
     jobs = [Job("extract-features", *flags, "--shard", f"{n}/4") for n in range(4)]
@@ -68,6 +69,7 @@ def caption_parts(count, *flags, suffix="jsonl"):
     return names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["jsonl", "csv"])
 def test_merged_parts_are_one_jobs_output_which_it_can_resume(photos, suffix):
     run("caption-images", "--out", "whole.jsonl", status=3)

@@ -59,6 +59,7 @@ def test_a_store_reports_a_full_disk_wherever_it_fills(disk, kilobytes):
     assert failure.value.errno == errno.ENOSPC
 
 
+@pytest.mark.slow
 def test_captioning_survives_a_full_and_then_a_read_only_disk(disk):
     draw_scenes(Path("images/more"), 60)
     out = Path("disk/out.jsonl")

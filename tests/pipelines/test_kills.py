@@ -51,6 +51,7 @@ def trials(request):
     return trials
 
 
+@pytest.mark.slow
 def test_extraction(photos, offline_views, trials):
     draw_scenes(Path("images/more"), 60)
     for whole, out in trials("extract-features", *offline_views(), "--shard-size", 3, status=3):
@@ -61,6 +62,7 @@ def test_extraction(photos, offline_views, trials):
         run("feature-store", "verify", out)
 
 
+@pytest.mark.slow
 def test_captioning(photos, trials):
     def read(path):
         text = path.read_text().splitlines()
@@ -72,6 +74,7 @@ def test_captioning(photos, trials):
         assert len(read(out)) == 160 and len(lines(Path(f"{out}.skipped.jsonl"))) == 2
 
 
+@pytest.mark.slow
 def test_training(tmp_path, monkeypatch, trials):
     monkeypatch.chdir(tmp_path)
     toy_data(tmp_path)

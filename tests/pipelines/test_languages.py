@@ -111,6 +111,7 @@ def test_attention_is_shown_for_whole_words(by_heart):
         assert weights.sum(axis=1) == pytest.approx(1, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_fine_tuning_keeps_the_kind_and_learns_a_new_script(by_heart):
     make_data(captions := ["Собака бежит.", "고양이가 잔다!", "Ένα σκυλί;", DOZEN[0]])
     start = "--init", by_heart / "run"
@@ -120,6 +121,7 @@ def test_fine_tuning_keeps_the_kind_and_learns_a_new_script(by_heart):
     assert written() == captions
 
 
+@pytest.mark.slow
 def test_unspaced_scripts_are_learnt_and_words_refuses_them():
     make_data(CHINESE)
     assert "scored by character" in run("caption-train", *sets(min_count=5)).stderr
@@ -144,6 +146,7 @@ def test_words_is_refused_only_where_phrases_would_be_words(captions, status):
     run("caption-train", *sets(tokenizer="words", epochs=1, max_length=8), status=status)
 
 
+@pytest.mark.slow
 def test_long_captions_are_kept_whole_or_counted():
     captions = [
         f"The picture shows one {colour} disc in the upper left corner. Behind it the ground fades "

@@ -11,6 +11,7 @@ import yaml
 from pycocotools.coco import COCO
 
 import experiments
+from extract.store.store import FeatureStore
 from pipelines.commands.demo import draw_scenes
 from pipelines.experiment.plan import read_plan
 from tests.support import run
@@ -101,6 +102,8 @@ def test_every_plan_of_the_paper_runs_and_equal_rows_train_once(downloads):
 def test_the_manuals_plans_are_sound(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     plan = yaml.safe_load(path.read_text())
-    for name in (plan["images"], *plan["captions"]):
+    if "features" in plan:
+        FeatureStore.create(Path(plan["features"]), "umv", "siglip2")
+    for name in (plan.get("images", "."), *plan["captions"]):
         Path(name).mkdir(parents=True, exist_ok=True)
     assert [row.name for row in read_plan(Path("docs", path.stem)).rows] == list(plan["rows"])

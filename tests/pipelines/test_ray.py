@@ -58,6 +58,7 @@ def doomed_node(cluster, monkeypatch):
     cluster.worker_nodes.remove(node)
 
 
+@pytest.mark.slow
 def test_extraction_outlives_a_node(photos, cluster, doomed_node, offline_views):
     draw_scenes(Path("images/more"), 120)
     said = run("extract-features", *offline_views(), "--ray", cluster.address, status=3).stderr
@@ -68,6 +69,7 @@ def test_extraction_outlives_a_node(photos, cluster, doomed_node, offline_views)
     assert len(lines(Path("features/skipped.jsonl"))) == 2
 
 
+@pytest.mark.slow
 def test_captioning_outlives_a_node(photos, cluster, doomed_node):
     draw_scenes(Path("images/more"), 120)
     run("caption-images", "--ray", cluster.address, "--out", "out.jsonl", status=3)
@@ -88,6 +90,7 @@ def test_the_nodes_choose_the_default_precision(cluster, monkeypatch):
         assert opened.hardware.dtype == torch.float32
 
 
+@pytest.mark.slow
 def test_a_bare_flag_starts_a_cluster_for_the_job(photos, trained, monkeypatch):
     pytest.importorskip("ray")
     monkeypatch.delenv("RAY_ADDRESS", raising=False)

@@ -81,6 +81,7 @@ def test_resuming_both_phases_equals_an_unbroken_run(truth, tmp_path, name, prec
     assert_same_run(tmp_path / "run", tmp_path / "unbroken")
 
 
+@pytest.mark.slow
 def test_accumulation_changes_nothing(truth, tmp_path):
     # Not on pixels: rounding flips a few of their CNN's ReLUs, which Adam magnifies.
     weights = "--weights", f"r18={random_resnet(tmp_path / 'r18.safetensors', 0)}"

@@ -68,6 +68,7 @@ def test_offline_without_its_backbone_says_how_to_fetch_it(monkeypatch, tmp_path
         load_model("starter")
 
 
+@pytest.mark.slow
 def test_it_scores_on_dev_photos_as_its_card_says(hub, shared):
     data = shared / "data/flickr8k"
     Path("images").mkdir()
@@ -78,6 +79,7 @@ def test_it_scores_on_dev_photos_as_its_card_says(hub, shared):
     assert evaluate(found, data, metrics=["CIDEr"])["CIDEr"] > 60
 
 
+@pytest.mark.slow
 def test_a_large_photo_is_treated_as_its_training_photos_were(hub, shared):
     photos = [Image.open(path) for path in sorted((shared / "data/coco/images").iterdir())[:12]]
     model = load_model("starter")

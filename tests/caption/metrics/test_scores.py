@@ -39,6 +39,7 @@ def install_java(tmp_path, monkeypatch):
     return install
 
 
+@pytest.mark.slow
 def test_all_scores_equal_pycocoevalcaps_even_with_decimal_commas(monkeypatch, capfd):
     java()
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language=de -Duser.country=DE")

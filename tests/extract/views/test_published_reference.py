@@ -18,6 +18,7 @@ def distances(expected, found):
     return np.abs(expected[:, None] - found).max(axis=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["r101", "r152", "x101"])
 def test_meets_the_reference(name, shared, tmp_path, monkeypatch):
     folder, path = shared / "detectors", tmp_path / "weights.pth"

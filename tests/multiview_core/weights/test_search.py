@@ -52,3 +52,12 @@ def test_a_file_whose_place_was_noted_is_found_by_its_hash(large):
     remember_place(own := WeightsFile.at(large))
     recorded = replace(own, path=Path(large.name))
     assert WeightsSearch("r18", recorded=recorded).find(pytest.fail) == own
+
+
+def test_deleting_a_later_copy_does_not_lose_the_first(tmp_path):
+    for name in ("first", "copy"):
+        (tmp_path / name).write_bytes(b"the same weights")
+        remember_place(file := WeightsFile.at(tmp_path / name))
+    file.path.unlink()
+    search = WeightsSearch("view", recorded=WeightsFile(Path("copy"), file.sha256, file.size))
+    assert search.find(download=pytest.fail).path == tmp_path / "first"
