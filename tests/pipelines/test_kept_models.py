@@ -87,7 +87,7 @@ def test_names_in_the_card_stay_text():
     run("caption-train", "--init", start, *sets(epochs=1))
     card = Path("run/README.md").read_text()
     assert r"| Started from | \[x\](y)\|␊# z |" in card
-    assert r"| Views | run:\<b\>detector," in card
+    assert r"| Views | run:./\<b\>detector," in card
 
 
 def test_a_format_1_run_that_was_killed_in_its_second_phase_resumes():
