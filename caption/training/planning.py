@@ -196,6 +196,8 @@ def _choose(
     preset = preset or _default_preset(request, stored, initial, wanted, splits, device)
     if stored and _resumes(stored, preset):
         kept = stored.keys() & wanted.flat().keys() & set(WORKED_OUT)
+        if "max_length" not in asked:  # the initial model's may have been raised to fit
+            chosen.pop("max_length", None)
         chosen = {name: stored[name] for name in kept} | chosen
     return preset, chosen, splits
 

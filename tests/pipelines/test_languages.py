@@ -163,6 +163,14 @@ def test_long_captions_are_kept_whole_or_counted():
     assert "--set max_length=42" in said
 
 
+def test_fine_tuning_that_raised_max_length_resumes():
+    make_data(["a dog runs " * 10, "a cat"])
+    run("caption-train", "--out", "short", *sets(max_length=8, epochs=1))
+    for _ in range(2):
+        run("caption-train", "--init", "short", *sets(epochs=1))
+        assert json.loads(Path("run/config.json").read_text())["max_length"] == 30
+
+
 @pytest.mark.parametrize(("flags", "length"), [([], 30), (["--config", "paper"], 16)])
 def test_the_papers_length_holds_only_if_its_preset_is_named(monkeypatch, flags, length):
     monkeypatch.setattr("caption.training.planning.choose_preset", lambda *_: ("paper", "a GPU"))
