@@ -31,13 +31,20 @@ HEAD_START = 0.015
 MOST_NAMES, LONGEST_NAME = 200_000, 100
 
 _PLURAL = re.compile(r"(?<![sui])s$|\b(people|children|men|women)$")
+_SEPARATOR = re.compile(r"[,;]|\S\s*\t\s*\S")
 
 
 def read_names(paths: Iterable[Path]) -> list[str]:
     """Return the names in files that have one on each line."""
     names: list[str] = []
     for path in paths:
-        lines = [normalize(line) for line in read_text(path).splitlines()]
+        typed = read_text(path).splitlines()
+        if {bool(_SEPARATOR.search(line)) for line in typed if line.strip()} == {True}:
+            raise InputError(
+                f"{path} has several names or columns on each line. --names takes a file with one "
+                "name on each line."
+            )
+        lines = [normalize(line) for line in typed]
         for number, line in enumerate(lines, 1):
             if len(line) > LONGEST_NAME:
                 raise InputError(

@@ -1,10 +1,11 @@
 """What a run trains and validates on: the store's captioned photos, and sentences without any."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from caption.data import CaptionedImage, CaptionFiles
+from caption.data import CaptionedImage, CaptionFiles, CaptionSet
 from caption.training.sentences import Sentences
 from extract.store.store import FeatureStore
 from multiview_core.errors import InputError
@@ -39,6 +40,7 @@ class Splits:
         validation: list[str] = []
         if files.wanted or not sentences:
             captions = files.read(keys)
+            _refuse_shared_names(captions, keys)
             images = captions.match(keys)
             if not sentences or any(image.split in (None, "train") for image in images.values()):
                 training = captions.split(images, "train")
@@ -66,6 +68,21 @@ def _usable_keys(store: FeatureStore, views: Sequence[str]) -> list[str]:
     if partial := max(len(store.table(view).rows) for view in views) - len(keys):
         log.warning("Leaving out %d images that lack one of the views.", partial)
     return keys
+
+
+def _refuse_shared_names(captions: CaptionSet, keys: list[str]) -> None:
+    """Refuse a caption that would be left out because photos in several folders have its name."""
+    matched, by_file = captions.pair(keys), defaultdict(list)
+    for key in keys:
+        if key not in matched:
+            by_file[key.rpartition("/")[2]].append(key)
+    used = {image.name for image in matched.values()}
+    for name in (image.name for image in captions.images if image.name not in used):
+        if len(fitting := by_file.get(name, ())) > 1:
+            raise InputError(
+                f"The captions name {name!r}, which fits several photos: {show_keys(fitting)}. "
+                "Write each such name with its folder."
+            )
 
 
 def _hold_out(keys: Sequence[str]) -> list[str]:

@@ -60,6 +60,15 @@ def test_a_file_of_names_is_tidied_or_refused_with_its_line(tmp_path):
         read_names([path])
 
 
+@pytest.mark.parametrize("text", ["name,count\nkea,3\n", "kea\t3\n\ntui\t1", "kea; tui; weka"])
+def test_a_table_is_not_taken_for_names(tmp_path, text):
+    (path := tmp_path / "names.csv").write_text(text)
+    with pytest.raises(InputError, match="several names or columns"):
+        read_names([path])
+    path.write_text("kea\t\ntit, blue\n")
+    assert read_names([path]) == ["kea", "tit, blue"]
+
+
 @pytest.mark.parametrize("fast", [False, True])
 def test_cached_decoding_with_pointers_equals_teacher_forcing(fast, caplog):
     torch.manual_seed(0)
