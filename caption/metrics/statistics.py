@@ -58,7 +58,8 @@ class Difference:
 
     @property
     def significant(self) -> bool:
-        return self.low > 0 or self.high < 0
+        """Whether the interval excludes 0 once rounded, as two BLEUs of 0 differ by smoothing."""
+        return round(self.low, 1) > 0 or round(self.high, 1) < 0
 
     def __str__(self) -> str:
         return f"{self.difference:+.1f} ({self.low:+.1f} to {self.high:+.1f})"

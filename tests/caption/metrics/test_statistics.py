@@ -42,3 +42,12 @@ def test_an_interval_is_paired_and_as_wide_as_the_standard_error_says(systems):
     assert 0 < found.low < found.difference < found.high
     assert found.difference == pytest.approx(gaps.mean())
     assert found.high - found.low == pytest.approx(2 * 1.96 * gaps.std() / IMAGES**0.5, rel=0.05)
+
+
+def test_a_difference_that_is_only_smoothing_is_not_significant():
+    references = [[list("abcde")]] * 9
+    short, long = (
+        measure([list(text)] * 9, references, ["BLEU-4"])["BLEU-4"] for text in ("vwxyz", "uvwxyz")
+    )
+    assert Difference.between(short, long).low > 0
+    assert not Difference.between(short, long).significant
