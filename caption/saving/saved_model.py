@@ -93,8 +93,8 @@ class ModelSpec:
         if not path.is_file():
             what = f"has no {SPEC_NAME}" if folder.exists() else "does not exist"
             raise InputError(
-                f"{folder} is not a model: it {what}. Make one with caption-train, or name general "
-                "or starter."
+                f"{folder} is not a model: it {what}. Name a folder that training wrote, such as "
+                "work/run, or general or starter."
             )
         content = _migrated(read_versioned(path, FORMAT_VERSION))
         full_names = read_json(folder / PATHS_NAME) if (folder / PATHS_NAME).exists() else {}

@@ -296,8 +296,9 @@ class Trainer:
         )
         shown = [name for name in names if name in line]
         log.info(
-            "Epoch %d/%d: %s%s",
-            *(epoch, self.epochs, ", ".join(f"{name} {line[name]:.3f}" for name in shown)),
+            "Epoch %d/%d%s: %s%s",
+            *(epoch, self.epochs, ", self-critical" if phase == SELF_CRITICAL else ""),
+            ", ".join(f"{name} {line[name]:.3f}" for name in shown),
             " (best)" if chooses and progress.best is line else "",
             extra={"event": "epoch", "fields": line},
         )

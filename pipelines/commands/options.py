@@ -149,7 +149,7 @@ training = together(
     click.option(
         "--config",
         metavar="PRESET|FILE",
-        help="paper, small, tiny, finetune, or a YAML, TOML or JSON file.  "
+        help="paper, small, tiny, finetune, correct, or a YAML, TOML or JSON file.  "
         "[default: by the data's size and the device]",
     ),
     pairs("--set", "settings", "KEY=VALUE", click.STRING, "Change a setting. Repeatable."),

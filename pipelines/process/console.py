@@ -54,6 +54,20 @@ class _JsonHandler(logging.Handler):
         _write_line(json.dumps(line))
 
 
+class _SaidOnce(logging.Filter):
+    """Each step of a pipeline reads the captions anew, and would repeat what it found in them."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not record.name.startswith("caption.data"):
+            return True
+        is_new = record.getMessage() not in self._said
+        self._said.add(record.getMessage())
+        return is_new
+
+
 def _write_line(line: str) -> None:
     try:
         sys.stderr.write(line + "\n")  # one write, as processes may share a log
@@ -72,6 +86,7 @@ def set_up(as_json: bool = False) -> None:
     for package in (*PACKAGES, "py.warnings"):
         logger = logging.getLogger(package)
         logger.handlers = [_JsonHandler() if as_json else _Handler()]
+        logger.handlers[0].addFilter(_SaidOnce())
         logger.setLevel(logging.INFO)
     shows_bars = sys.stderr.isatty() and not as_json
     progress.set_display(_bar if shows_bars else _plain_lines)

@@ -122,3 +122,7 @@ def test_outputs_that_a_steps_file_lists_are_set_aside(pipeline):
     Path("work/scores.json").write_text('{"CIDEr": 1}')
     assert json.loads(pipeline().stdout) == json.loads(Path("work/scores.json").read_text())
     assert Path("work/earlier-scores.json").read_text() == '{"CIDEr": 1}'
+
+
+def test_what_the_captions_hold_is_said_once(pipeline):
+    assert pipeline().stderr.count("Reading captions from") == 1
