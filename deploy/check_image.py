@@ -128,6 +128,9 @@ def check_general(container: Container, data: Path, out: Path) -> None:
     scored = (out / "general.jsonl").read_text("utf-8")
     expect(scored.count('"match":') == len(PHOTOS), "a match on each line", scored)
     job("extract-features --backbones siglip2 --out siglip2", status=3)
+    (data / "names.txt").write_text("disc\n")
+    job("--names /data/names.txt --tags 3 --out named.jsonl", status=3)
+    expect_captions(out / "named.jsonl")
 
 
 def check(engine: Docker | Buildah, folder: Path, cuda: str, general: bool) -> None:
