@@ -67,11 +67,15 @@ class Int8Linear:
         self.offset = torch.full(weight.shape[1:], _ROUNDER + zero)
 
     def __call__(self, rows: Tensor) -> Tensor:
-        rows = rows.float() if self.smoothing is None else rows.float() * self.smoothing
-        scratch = rows if self.after_relu else rows.abs()
-        largest = scratch.amax(dim=-1, keepdim=True)
+        # Every step works in one buffer, as two or three of a wide layer's would leave the cache.
+        rows = rows.to(torch.float32, copy=not self.after_relu)
+        if self.smoothing is not None:
+            rows *= self.smoothing
+        largest = rows.amax(dim=-1, keepdim=True)
+        if not self.after_relu:
+            largest = largest.maximum(-rows.amin(dim=-1, keepdim=True))
         # A row of zeros gets senseless levels, which its scale of 0 then cancels.
-        torch.addcdiv(self.offset, rows, largest, value=self.top, out=scratch)
-        levels, dtype = scratch.view(torch.int32).to(torch.uint8), self.bias.dtype
+        torch.addcdiv(self.offset, rows, largest, value=self.top, out=rows)
+        levels, dtype = rows.view(torch.int32).to(torch.uint8), self.bias.dtype
         output = onednn.int8_linear(levels, self.weight, self.scales, self.correction, dtype)
         return torch.addcmul(self.bias, output, largest.to(dtype), out=output)
