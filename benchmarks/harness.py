@@ -2,7 +2,7 @@
 
 import json
 import platform
-import resource
+import re
 import statistics
 import sys
 import time
@@ -122,7 +122,7 @@ def in_turn(
         for name, contender in contenders.items():
             _reset_peak()
             rates[name].append(rate_of(contender))
-            peaks[name] = max(peaks[name], _peak_megabytes())
+            peaks[name] = max(peaks[name], peak_megabytes())
         for precision in {timed.precision for timed in contenders.values() if timed.gflop}:
             _matrix_rates[precision] = max(matrix_rate(precision), _matrix_rates.get(precision, 0))
     found = {}
@@ -141,10 +141,11 @@ def _reset_peak() -> None:
         Path("/proc/self/clear_refs").write_text("5")
 
 
-def _peak_megabytes() -> float:
-    if sys.platform != "linux":  # the peak since the process started, in bytes
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e3
+def peak_megabytes(process: int | str = "self") -> float:
+    """Return a process's peak resident memory, or 0 if it has ended or this is not Linux."""
+    status = Path(f"/proc/{process}/status")
+    found = re.search(r"VmHWM:\s*(\d+)", status.read_text() if status.exists() else "")
+    return int(found[1]) / 1e3 if found else 0
 
 
 def machine() -> dict[str, object]:

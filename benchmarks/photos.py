@@ -27,7 +27,16 @@ import click
 from PIL import ExifTags, Image
 
 from benchmarks import smolvlm, views
-from benchmarks.harness import Contender, Rate, Report, batched, benchmark, best_of, rate_of
+from benchmarks.harness import (
+    Contender,
+    Rate,
+    Report,
+    batched,
+    benchmark,
+    best_of,
+    peak_megabytes,
+    rate_of,
+)
 from benchmarks.precision import available
 from benchmarks.scenes import photograph
 from caption.saving.saved_model import ModelSpec
@@ -46,6 +55,7 @@ COMMAND = (sys.executable, "-c", "from pipelines.commands.caption_images import 
 class Run(NamedTuple):
     per_second: float
     first_caption_seconds: float
+    peak_megabytes: float
 
 
 def write_photos(folder: Path, count: int) -> None:
@@ -65,14 +75,17 @@ def caption(images: Path, count: int, model: str, precision: str) -> Run:
         command = [*COMMAND, str(images), "--model", model, "--log-format", "json"]
         command += ["--precision", precision]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process:
-            times = [time.perf_counter() - started for _ in process.stdout or ()]
+            times, peak = [], 0.0
+            for _ in process.stdout or ():
+                times.append(time.perf_counter() - started)
+                peak = max(peak, peak_megabytes(process.pid))
         log.seek(0)
         said = log.read()
     if process.returncode or len(times) != count:
         raise JobError(f"caption-images gave {len(times)} of {count} captions. {said[-2000:]}")
     events = (json.loads(line) for line in said.splitlines() if line.startswith("{"))
     summary = next(event for event in events if event.get("event") == "summary")
-    return Run(summary["per_second"], times[0])
+    return Run(summary["per_second"], times[0], peak)
 
 
 def cpu_seconds(*command: str | Path) -> float:
@@ -125,20 +138,17 @@ def measure(quick: bool) -> Report:
             for name, (size, *settings) in jobs.items():
                 runs[name].append(caption(folder / size, count, *settings))
             for name, peer in peers.items():
-                runs[name].append(Run(rate_of(peer), 0))
+                runs[name].append(Run(rate_of(peer), 0, peak_megabytes()))
 
-    def rate(name: str, precision: str, settings: str, whose: int) -> Rate:
+    def rate(name: str, precision: str, settings: str) -> Rate:
         turns = [run.per_second for run in runs[name]]
-        peak = resource.getrusage(whose).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+        peak = max(run.peak_megabytes for run in runs[name])
         spread = min(turns), max(turns)
         return Rate(statistics.median(turns), spread, precision, settings, None, peak)
 
-    rates = {
-        name: rate(name, precision, size, resource.RUSAGE_CHILDREN)
-        for name, (size, _, precision) in jobs.items()
-    }
+    rates = {name: rate(name, precision, size) for name, (size, _, precision) in jobs.items()}
     for name, peer in peers.items():
-        rates[name] = rate(name, peer.precision, peer.settings, resource.RUSAGE_SELF)
+        rates[name] = rate(name, peer.precision, peer.settings)
     best = max(rates[f"{model} {precision}"].per_second for precision in available())
     ratios = {
         "large_vs_small": rates["large"].per_second / rates[f"{model} {fastest}"].per_second,
