@@ -5,8 +5,7 @@
 features: coco-features
 captions: [coco.jsonl]
 config: small
-settings: {epochs: 10, self_critical_epochs: 0, min_count: 3, batch_size: 64, learning_rate: 0.0015,
-  view_dropout: 0}
+settings: {epochs: 10, self_critical_epochs: 0, min_count: 3, batch_size: 64, learning_rate: 0.0015}
 seeds: [0, 1]
 metrics: [BLEU-4, CIDEr]
 rows:

@@ -56,3 +56,4 @@ def test_an_added_view_teaches_what_only_it_shows(work):
 def test_small_adds_its_views_unless_an_encoder_is_named(work, asked, added):
     model = fit(work, f"small-{added}", config="small", epochs=1, self_critical_epochs=0, **asked)
     assert model.spec.architecture.added_views == added
+    assert model.spec.architecture.view_dropout == 0  # with it, a weak view costs 3 CIDEr
